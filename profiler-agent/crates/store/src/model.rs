@@ -1,0 +1,110 @@
+//! What a profile is: weighted stacks of named locations, with labels.
+
+use std::collections::BTreeMap;
+use std::ops::AddAssign;
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+/// The names of the labels that the agent sets.
+pub mod label {
+    pub const SERVICE_NAME: &str = "service_name";
+    pub const PROCESS: &str = "process";
+    pub const THREAD: &str = "thread";
+    pub const PID: &str = "pid";
+    pub const BUILD_ID: &str = "build_id";
+    pub const HOST: &str = "host";
+    pub const ARCH: &str = "arch";
+}
+
+/// Label values by name. A label that does not apply is absent, never empty.
+pub type Labels = BTreeMap<Arc<str>, Arc<str>>;
+
+/// The samples of one stretch of time. Self-contained: every index points into this value.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Profile {
+    pub start_unix_nanos: i64,
+    pub duration_nanos: u64,
+    /// The nominal time between two samples of one CPU.
+    pub period_nanos: u64,
+    pub locations: Vec<Arc<Location>>,
+    pub label_sets: Vec<Arc<Labels>>,
+    pub samples: Vec<Sample>,
+    /// CPU time that was in scope, but whose samples were dropped.
+    pub lost: Weight,
+}
+
+/// Every occurrence of one stack under one set of labels.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Sample {
+    /// An index into [`Profile::label_sets`].
+    pub labels: u32,
+    /// Indexes into [`Profile::locations`], leaf first: kernel locations, then user ones.
+    pub stack: Vec<u32>,
+    /// Why the stack stops short of its root. `None` for a whole stack.
+    pub truncated: Option<Arc<str>>,
+    pub weight: Weight,
+}
+
+/// A number of samples, and the time that they stand for.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Weight {
+    pub count: u64,
+    pub nanos: u64,
+}
+
+impl AddAssign for Weight {
+    fn add_assign(&mut self, other: Self) {
+        self.count = self.count.saturating_add(other.count);
+        self.nanos = self.nanos.saturating_add(other.nanos);
+    }
+}
+
+/// One instruction, and the source-level calls that were active at it.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Location {
+    pub space: Space,
+    pub module: Arc<Module>,
+    /// The address in the module's ELF file, as `addr2line` takes it. For a caller it lies inside
+    /// the call instruction. Zero in the kernel, whose addresses are never kept.
+    pub address: u64,
+    /// Innermost first. Empty when the location has no name.
+    pub frames: Vec<Frame>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Space {
+    User,
+    Kernel,
+}
+
+/// An executable file, or a stand-in such as `[vdso]`, `[anon]` or `[kernel]`.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Module {
+    /// The path as the profiled process saw it.
+    pub path: Arc<str>,
+    /// The GNU build ID in lower-case hexadecimal.
+    pub build_id: Option<Arc<str>>,
+}
+
+/// One source-level call.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Frame {
+    /// Demangled, and never empty.
+    pub function: Arc<str>,
+    pub file: Option<Arc<str>>,
+    /// Zero when unknown.
+    pub line: u32,
+    pub origin: Origin,
+}
+
+/// How a frame came to be in a stack.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub enum Origin {
+    /// It was on the machine's stack.
+    Physical,
+    /// The compiler inlined it into the next frame.
+    Inlined,
+    /// It left the stack by a tail call, which its binary proves.
+    Restored,
+}
