@@ -4,6 +4,16 @@
 //! profiled program and is untrusted: each format escapes it for its own syntax.
 #![forbid(unsafe_code)]
 
+mod builder;
+pub mod format;
+mod functions;
+mod intern;
 mod model;
+mod stacks;
+mod summary;
 
+pub use builder::ProfileBuilder;
+pub use functions::{HotFunction, HotFunctions};
 pub use model::{Frame, Labels, Location, Module, Origin, Profile, Sample, Space, Weight, label};
+pub use stacks::{Call, Stack, Stacks};
+pub use summary::{Blame, Summary};

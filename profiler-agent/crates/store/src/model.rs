@@ -1,6 +1,7 @@
 //! What a profile is: weighted stacks of named locations, with labels.
 
 use std::collections::BTreeMap;
+use std::iter::Sum;
 use std::ops::AddAssign;
 use std::sync::Arc;
 
@@ -34,6 +35,18 @@ pub struct Profile {
     pub lost: Weight,
 }
 
+impl Profile {
+    /// The weight of all samples, without those that were lost.
+    pub fn total(&self) -> Weight {
+        self.samples.iter().map(|sample| sample.weight).sum()
+    }
+
+    pub fn end_unix_nanos(&self) -> i64 {
+        self.start_unix_nanos
+            .saturating_add_unsigned(self.duration_nanos)
+    }
+}
+
 /// Every occurrence of one stack under one set of labels.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Sample {
@@ -51,6 +64,25 @@ pub struct Sample {
 pub struct Weight {
     pub count: u64,
     pub nanos: u64,
+}
+
+impl Weight {
+    pub fn seconds(self) -> f64 {
+        self.nanos as f64 / 1e9
+    }
+
+    /// This time as a fraction of `total`'s, and zero if that has none.
+    pub fn share_of(self, total: Self) -> f64 {
+        self.nanos as f64 / total.nanos.max(1) as f64
+    }
+}
+
+impl Sum for Weight {
+    fn sum<I: Iterator<Item = Self>>(weights: I) -> Self {
+        let mut total = Self::default();
+        weights.for_each(|weight| total += weight);
+        total
+    }
 }
 
 impl AddAssign for Weight {
@@ -85,6 +117,23 @@ pub struct Module {
     pub path: Arc<str>,
     /// The GNU build ID in lower-case hexadecimal.
     pub build_id: Option<Arc<str>>,
+}
+
+impl Module {
+    /// The last component of the path.
+    pub fn name(&self) -> &str {
+        self.path.rsplit('/').next().unwrap_or_default()
+    }
+
+    /// Whether this is the loader, the vDSO or a shared library of the distribution.
+    pub fn is_system(&self) -> bool {
+        const FOLDERS: [&str; 4] = ["/lib/", "/lib64/", "/usr/lib/", "/usr/lib64/"];
+        let name = self.name();
+        // Programs live in those folders too: /usr/lib/postgresql/15/bin/postgres.
+        let installed = FOLDERS.iter().any(|folder| self.path.starts_with(folder));
+        let library = name.contains(".so") && (installed || name.starts_with("ld-"));
+        library || name == "[vdso]"
+    }
 }
 
 /// One source-level call.

@@ -1,0 +1,115 @@
+//! Merging of profiles.
+
+use std::sync::Arc;
+
+use crate::intern::{Map, Set, intern};
+use crate::{Labels, Location, Profile, Sample, Weight};
+
+/// Builds a profile in which equal locations, label sets and stacks appear once.
+#[derive(Debug, Default)]
+pub struct ProfileBuilder {
+    /// Start and end, in nanoseconds since the epoch.
+    range: Option<(i64, i64)>,
+    period_nanos: u64,
+    locations: Set<Arc<Location>>,
+    label_sets: Set<Arc<Labels>>,
+    samples: Map<SampleKey, Weight>,
+    lost: Weight,
+}
+
+#[derive(Debug, PartialEq, Eq, Hash)]
+struct SampleKey {
+    labels: u32,
+    stack: Vec<u32>,
+    truncated: Option<Arc<str>>,
+}
+
+impl ProfileBuilder {
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Adds every sample of `profile`, and extends the time range to hold it.
+    pub fn add(&mut self, profile: &Profile) {
+        self.add_matching(profile, |_| true);
+    }
+
+    /// Adds the samples whose labels `keep` accepts. Lost samples have no labels, and all count.
+    pub fn add_matching(&mut self, profile: &Profile, keep: impl Fn(&Labels) -> bool) {
+        self.add_header(profile);
+        // Each location and label set is hashed once, and only if a kept sample uses it.
+        let kept: Vec<bool> = profile.label_sets.iter().map(|set| keep(set)).collect();
+        let mut label_sets = vec![None; profile.label_sets.len()];
+        let mut locations = vec![None; profile.locations.len()];
+        for sample in &profile.samples {
+            let set = sample.labels as usize;
+            if !kept[set] {
+                continue;
+            }
+            let labels = *label_sets[set]
+                .get_or_insert_with(|| self.intern_labels(profile.label_sets[set].clone()));
+            let stack = sample.stack.iter().map(|&index| {
+                *locations[index as usize].get_or_insert_with(|| {
+                    self.intern_location(profile.locations[index as usize].clone())
+                })
+            });
+            let sample = Sample {
+                labels,
+                stack: stack.collect(),
+                truncated: sample.truncated.clone(),
+                weight: sample.weight,
+            };
+            self.add_sample(sample);
+        }
+    }
+
+    fn add_header(&mut self, profile: &Profile) {
+        let (start, end) = (profile.start_unix_nanos, profile.end_unix_nanos());
+        // A profile that states no time must not stretch the range back to 1970.
+        if (start, end) != (0, 0) {
+            let (first, last) = self.range.unwrap_or((start, end));
+            self.range = Some((first.min(start), last.max(end)));
+        }
+        self.period_nanos = self.period_nanos.max(profile.period_nanos);
+        self.lost += profile.lost;
+    }
+
+    /// The index of `location`, for [`Self::add_sample`].
+    pub fn intern_location(&mut self, location: Arc<Location>) -> u32 {
+        intern(&mut self.locations, location)
+    }
+
+    /// The index of `labels`, for [`Self::add_sample`].
+    pub fn intern_labels(&mut self, labels: Arc<Labels>) -> u32 {
+        intern(&mut self.label_sets, labels)
+    }
+
+    /// Adds a sample whose indexes came from this builder.
+    pub fn add_sample(&mut self, sample: Sample) {
+        let key = SampleKey {
+            labels: sample.labels,
+            stack: sample.stack,
+            truncated: sample.truncated,
+        };
+        *self.samples.entry(key).or_default() += sample.weight;
+    }
+
+    pub fn build(self) -> Profile {
+        let (start, end) = self.range.unwrap_or_default();
+        let samples = self.samples.into_iter().map(|(key, weight)| Sample {
+            labels: key.labels,
+            stack: key.stack,
+            truncated: key.truncated,
+            weight,
+        });
+        Profile {
+            start_unix_nanos: start,
+            duration_nanos: end.abs_diff(start),
+            period_nanos: self.period_nanos,
+            locations: self.locations.into_iter().collect(),
+            label_sets: self.label_sets.into_iter().collect(),
+            samples: samples.collect(),
+            lost: self.lost,
+        }
+    }
+}

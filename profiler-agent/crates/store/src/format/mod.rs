@@ -1,0 +1,97 @@
+//! The file formats of a profile.
+
+mod folded;
+mod paths;
+mod pprof;
+mod svg;
+mod table;
+mod text;
+
+use std::fmt;
+use std::io::{self, Write};
+use std::path::Path;
+use std::str::FromStr;
+
+pub use pprof::{MAX_PPROF_BYTES, PprofError, read_pprof};
+pub use table::write_table;
+pub use text::{origin_suffix, printable, truncation_frame};
+
+use crate::{HotFunctions, Profile};
+
+/// The rows in each list of [`Format::Table`].
+const TABLE_ROWS: usize = 20;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Format {
+    /// One line a stack: `process;root;…;leaf COUNT`.
+    Folded,
+    /// Gzipped `profile.proto`. The only format that keeps everything.
+    Pprof,
+    /// A flame graph.
+    Svg,
+    /// The hottest functions, for a terminal.
+    Table,
+}
+
+impl Format {
+    pub const ALL: [Self; 4] = [Self::Folded, Self::Pprof, Self::Svg, Self::Table];
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Folded => "folded",
+            Self::Pprof => "pprof",
+            Self::Svg => "svg",
+            Self::Table => "table",
+        }
+    }
+
+    /// The endings of file names that select this format, the usual one first.
+    pub fn extensions(self) -> &'static [&'static str] {
+        match self {
+            Self::Folded => &[".folded", ".collapsed", ".txt"],
+            Self::Pprof => &[".pb.gz", ".pprof", ".pb", ".prof", ".pprof.gz"],
+            Self::Svg => &[".svg"],
+            Self::Table => &[],
+        }
+    }
+
+    pub fn is_binary(self) -> bool {
+        self == Self::Pprof
+    }
+
+    /// The format that the extension of `path` stands for, in either case.
+    pub fn from_path(path: &Path) -> Option<Self> {
+        let name = path.file_name()?.to_string_lossy().to_ascii_lowercase();
+        let fits = |format: &Self| format.extensions().iter().any(|end| name.ends_with(end));
+        Self::ALL.into_iter().find(fits)
+    }
+
+    /// Writes `profile` in many small pieces: give this a buffered writer.
+    pub fn write(self, profile: &Profile, out: &mut dyn Write) -> io::Result<()> {
+        match self {
+            Self::Folded => folded::write(profile, out),
+            Self::Pprof => pprof::write(profile, out),
+            Self::Svg => svg::write(profile, out),
+            Self::Table => write_table(&HotFunctions::new(profile, TABLE_ROWS), out),
+        }
+    }
+}
+
+impl fmt::Display for Format {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(self.name())
+    }
+}
+
+#[derive(Debug, thiserror::Error)]
+#[error("unknown format {0:?}: choose one of {all}", all = Format::ALL.map(Format::name).join(", "))]
+pub struct UnknownFormat(String);
+
+impl FromStr for Format {
+    type Err = UnknownFormat;
+
+    fn from_str(name: &str) -> Result<Self, UnknownFormat> {
+        let found = Self::ALL.into_iter().find(|format| format.name() == name);
+        found.ok_or_else(|| UnknownFormat(name.to_owned()))
+    }
+}

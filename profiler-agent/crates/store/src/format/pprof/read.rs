@@ -1,0 +1,244 @@
+//! From pprof, ours or anyone's, to our model.
+
+use std::io::{self, Read};
+use std::sync::Arc;
+
+use flate2::read::MultiGzDecoder;
+use foldhash::HashMap;
+use prost::Message;
+
+use super::{KERNEL_START, ORIGIN_MARKS, implied_origin, parse_lost_comment, wire};
+use crate::format::text::truncation_reason;
+use crate::{Frame, Labels, Location, Module, Profile, ProfileBuilder, Sample, Space, Weight};
+
+/// The largest profile that is read, after decompression.
+pub const MAX_PPROF_BYTES: usize = 128 << 20;
+/// Bounds the growth of a stack when its inlined frames are spelled out.
+const MAX_LINES_PER_LOCATION: usize = 1024;
+const GZIP_MAGIC: [u8; 2] = [0x1f, 0x8b];
+
+#[derive(Debug, thiserror::Error)]
+pub enum PprofError {
+    #[error("its gzip data is damaged or cut short")]
+    Gzip(#[source] io::Error),
+    #[error("it holds more than {} MiB", MAX_PPROF_BYTES >> 20)]
+    TooLarge,
+    #[error("it is not a pprof profile")]
+    Decode(#[from] prost::DecodeError),
+    #[error("it is not a profile of time: its values are [{0}]")]
+    NotTime(String),
+    #[error("it refers to {table} {id}, which it does not hold")]
+    Missing { table: &'static str, id: u64 },
+    #[error("it holds a negative value, as a difference of profiles does")]
+    Negative,
+    #[error("one of its locations has more than {MAX_LINES_PER_LOCATION} inlined frames")]
+    TooManyLines,
+}
+
+type Result<T> = std::result::Result<T, PprofError>;
+
+/// Reads a profile of time. The format allows it to be gzipped or not.
+pub fn read_pprof(bytes: &[u8]) -> Result<Profile> {
+    let mut file = decode(bytes)?;
+    let strings = std::mem::take(&mut file.strings).into_iter();
+    let reader = Reader {
+        strings: strings
+            .map(|text| String::from_utf8_lossy(&text).into())
+            .collect(),
+        mappings: file.mappings.iter().map(|m| (m.id, m)).collect(),
+        functions: file.functions.iter().map(|f| (f.id, f)).collect(),
+    };
+    let columns = reader.columns(&file)?;
+
+    let mut builder = ProfileBuilder::new();
+    let mut entries = HashMap::default();
+    for entry in &file.locations {
+        let location = reader.location(entry)?;
+        let reason = match &location.frames[..] {
+            [frame] if entry.address == 0 => truncation_reason(&frame.function),
+            _ => None,
+        };
+        let meaning = match reason {
+            Some(reason) => Entry::Truncation(reason.into()),
+            None => Entry::Location(builder.intern_location(location.into())),
+        };
+        entries.insert(entry.id, meaning);
+    }
+    for sample in &file.samples {
+        let (mut stack, mut truncated) = (Vec::with_capacity(sample.location_ids.len()), None);
+        for &id in &sample.location_ids {
+            match entries.get(&id).ok_or(missing("location", id))? {
+                Entry::Location(index) => stack.push(*index),
+                Entry::Truncation(reason) => truncated = Some(Arc::clone(reason)),
+            }
+        }
+        let labels = builder.intern_labels(reader.labels(&sample.labels)?.into());
+        builder.add_sample(Sample {
+            labels,
+            stack,
+            truncated,
+            weight: columns.weight(&sample.values)?,
+        });
+    }
+
+    let comments = file.comments.iter().map(|&index| reader.string(index));
+    let lost = comments.map(|text| Ok(parse_lost_comment(text?).unwrap_or_default()));
+    Ok(Profile {
+        start_unix_nanos: file.time_nanos,
+        duration_nanos: unsigned(file.duration_nanos)?,
+        period_nanos: columns.period_nanos,
+        lost: lost.sum::<Result<Weight>>()?,
+        ..builder.build()
+    })
+}
+
+fn decode(file: &[u8]) -> Result<wire::Profile> {
+    let mut inflated = Vec::new();
+    let mut bytes = file;
+    if bytes.starts_with(&GZIP_MAGIC) {
+        let mut gzip = MultiGzDecoder::new(bytes).take(MAX_PPROF_BYTES as u64 + 1);
+        gzip.read_to_end(&mut inflated).map_err(PprofError::Gzip)?;
+        bytes = &inflated;
+    }
+    if bytes.len() > MAX_PPROF_BYTES {
+        return Err(PprofError::TooLarge);
+    }
+    Ok(wire::Profile::decode(bytes)?)
+}
+
+fn missing(table: &'static str, id: u64) -> PprofError {
+    PprofError::Missing { table, id }
+}
+
+fn unsigned(value: i64) -> Result<u64> {
+    value.try_into().map_err(|_| PprofError::Negative)
+}
+
+/// What a location's ID stands for.
+enum Entry {
+    Location(u32),
+    Truncation(Arc<str>),
+}
+
+/// Where a sample's values hold its count and its time. One may be absent.
+struct Columns {
+    count: Option<usize>,
+    nanos: Option<usize>,
+    period_nanos: u64,
+}
+
+impl Columns {
+    fn weight(&self, values: &[i64]) -> Result<Weight> {
+        let value = |at: usize| unsigned(*values.get(at).ok_or(missing("value", at as u64))?);
+        let count = self.count.map(value).transpose()?;
+        let nanos = match self.nanos {
+            Some(at) => value(at)?,
+            None => count.unwrap_or(0).saturating_mul(self.period_nanos),
+        };
+        let count = count.unwrap_or_else(|| nanos.div_ceil(self.period_nanos.max(1)));
+        Ok(Weight { count, nanos })
+    }
+}
+
+struct Reader<'a> {
+    strings: Vec<Arc<str>>,
+    mappings: HashMap<u64, &'a wire::Mapping>,
+    functions: HashMap<u64, &'a wire::Function>,
+}
+
+impl Reader<'_> {
+    fn string(&self, index: u64) -> Result<&Arc<str>> {
+        self.strings
+            .get(index as usize)
+            .ok_or(missing("string", index))
+    }
+
+    fn nonempty(&self, index: u64) -> Result<Option<Arc<str>>> {
+        let text = self.string(index)?;
+        Ok((!text.is_empty()).then(|| text.clone()))
+    }
+
+    fn columns(&self, file: &wire::Profile) -> Result<Columns> {
+        let types = file.sample_types.iter();
+        let types = types.map(|t| Ok((&**self.string(t.name)?, &**self.string(t.unit)?)));
+        let types = types.collect::<Result<Vec<_>>>()?;
+        let period_nanos = match file.period_type {
+            Some(t) if &**self.string(t.unit)? == "nanoseconds" => unsigned(file.period)?,
+            _ => 0,
+        };
+        let count = types.iter().position(|(_, unit)| *unit == "count");
+        let nanos = types.iter().position(|(_, unit)| *unit == "nanoseconds");
+        if nanos.is_none() && (count.is_none() || period_nanos == 0) {
+            let shown = types.iter().take(8);
+            let shown = shown.map(|(name, unit)| format!("{name:.40}/{unit:.40}"));
+            let shown = shown.collect::<Vec<_>>().join(", ");
+            return Err(PprofError::NotTime(shown.escape_debug().to_string()));
+        }
+        Ok(Columns {
+            count,
+            nanos,
+            period_nanos,
+        })
+    }
+
+    fn labels(&self, labels: &[wire::Label]) -> Result<Labels> {
+        let mut set = Labels::new();
+        for label in labels {
+            let number = || (label.number != 0).then(|| label.number.to_string().into());
+            if let Some(value) = self.nonempty(label.text)?.or_else(number) {
+                set.insert(self.string(label.key)?.clone(), value);
+            }
+        }
+        Ok(set)
+    }
+
+    fn location(&self, location: &wire::Location) -> Result<Location> {
+        let unmapped = wire::Mapping::default();
+        let mapping = match location.mapping_id {
+            0 => &unmapped,
+            id => *self.mappings.get(&id).ok_or(missing("mapping", id))?,
+        };
+        let module = Module {
+            path: (self.nonempty(mapping.filename)?).unwrap_or_else(|| "[unknown]".into()),
+            build_id: self.nonempty(mapping.build_id)?,
+        };
+        // Only a position-dependent program is loaded low, and then at its ELF addresses.
+        let (space, address) = match mapping.memory_start {
+            KERNEL_START.. => (Space::Kernel, 0),
+            ..=0xffff_ffff => (Space::User, location.address),
+            start => {
+                let offset = location.address.wrapping_sub(start);
+                (Space::User, offset.wrapping_add(mapping.file_offset))
+            }
+        };
+        Ok(Location {
+            space,
+            module: module.into(),
+            address,
+            frames: self.frames(&location.lines)?,
+        })
+    }
+
+    fn frames(&self, lines: &[wire::Line]) -> Result<Vec<Frame>> {
+        if lines.len() > MAX_LINES_PER_LOCATION {
+            return Err(PprofError::TooManyLines);
+        }
+        let mut frames = Vec::with_capacity(lines.len());
+        for (index, line) in lines.iter().enumerate() {
+            let id = line.function_id;
+            let function = self.functions.get(&id).ok_or(missing("function", id))?;
+            let Some(name) = self.nonempty(function.name)? else {
+                continue;
+            };
+            let mark = self.string(function.system_name)?.strip_prefix(&*name);
+            let marked = ORIGIN_MARKS.iter().find(|(_, text)| Some(*text) == mark);
+            frames.push(Frame {
+                function: name,
+                file: self.nonempty(function.filename)?,
+                line: line.line.try_into().unwrap_or(0),
+                origin: marked.map_or(implied_origin(index, lines.len()), |(origin, _)| *origin),
+            });
+        }
+        Ok(frames)
+    }
+}

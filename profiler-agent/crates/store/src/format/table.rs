@@ -1,0 +1,86 @@
+//! The hottest functions, for a terminal.
+
+use std::io::{self, Write};
+
+use super::printable;
+use crate::{HotFunction, HotFunctions, Origin, Space, Weight};
+
+const OWN_ROWS: usize = 10;
+const MODULE_COLUMNS: usize = 24;
+const NAME_COLUMNS: usize = 120;
+
+pub fn write_table(functions: &HotFunctions, out: &mut dyn Write) -> io::Result<()> {
+    if functions.total.count == 0 {
+        return writeln!(out, "No samples.");
+    }
+    let own = &functions.own[..functions.own.len().min(OWN_ROWS)];
+    let widths = (own.iter().chain(&functions.overall)).map(|f| module(f).chars().count());
+    let table = Table {
+        total: functions.total,
+        module_width: widths.fold("MODULE".len(), usize::max),
+    };
+    if !own.is_empty() {
+        writeln!(
+            out,
+            "Own code (SELF includes its calls to system libraries and the kernel)"
+        )?;
+        table.write(own, |function| function.own_weight, out)?;
+        writeln!(out, "\nAll code")?;
+    }
+    table.write(&functions.overall, |function| function.self_weight, out)?;
+    match functions.count.saturating_sub(functions.overall.len()) {
+        0 => Ok(()),
+        more => writeln!(out, "and {more} more"),
+    }
+}
+
+struct Table {
+    total: Weight,
+    module_width: usize,
+}
+
+impl Table {
+    fn write(
+        &self,
+        functions: &[HotFunction],
+        self_weight: impl Fn(&HotFunction) -> Weight,
+        out: &mut dyn Write,
+    ) -> io::Result<()> {
+        let width = self.module_width;
+        writeln!(
+            out,
+            "  SELF   TOTAL  SELF TIME  {:width$}  FUNCTION",
+            "MODULE"
+        )?;
+        for function in functions {
+            let note = match (function.call.space, function.call.origin) {
+                (Space::User, Origin::Inlined) => " (inlined)",
+                _ => "",
+            };
+            writeln!(
+                out,
+                "{:5.1}%  {:5.1}%  {:8.3}s  {:width$}  {}{note}",
+                100.0 * self_weight(function).share_of(self.total),
+                100.0 * function.total_weight.share_of(self.total),
+                self_weight(function).seconds(),
+                module(function),
+                shorten(&function.call.name, NAME_COLUMNS),
+            )?;
+        }
+        Ok(())
+    }
+}
+
+fn module(function: &HotFunction) -> String {
+    shorten(function.call.module.name(), MODULE_COLUMNS)
+}
+
+/// Cuts from the middle, since both ends of a qualified name tell it from others.
+fn shorten(name: &str, columns: usize) -> String {
+    let mut chars: Vec<char> = printable(name).chars().collect();
+    if chars.len() > columns {
+        let tail = columns / 2;
+        chars.splice(columns - tail - 1..chars.len() - tail, ['…']);
+    }
+    chars.into_iter().collect()
+}
