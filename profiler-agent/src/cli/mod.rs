@@ -1,14 +1,59 @@
 //! The command line: one file a subcommand.
 
+pub mod output;
+
+use std::io::{self, Write};
 use std::process::ExitCode;
 
-use clap::Parser;
+use anyhow::Result;
+use clap::{Parser, Subcommand};
+use log::Level;
 
 #[derive(Parser)]
 #[command(name = "profiler", version, about)]
-struct Cli {}
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {}
+
+impl Command {
+    fn run(self) -> Result<ExitCode> {
+        match self {}
+    }
+
+    /// What is logged unless `PROFILER_LOG` says otherwise.
+    fn log_filter(&self) -> &'static str {
+        "warn"
+    }
+}
 
 pub fn main() -> ExitCode {
-    Cli::parse();
-    ExitCode::SUCCESS
+    let command = Cli::try_parse().map(|cli| cli.command);
+    let result = command.map_err(anyhow::Error::from).and_then(|command| {
+        start_logging(command.log_filter());
+        command.run()
+    });
+    result.unwrap_or_else(|error| match error.downcast::<clap::Error>() {
+        Ok(usage) => usage.exit(),
+        Err(error) => {
+            // With standard error closed there is nowhere left to complain.
+            let _ = writeln!(io::stderr(), "error: {error:#}");
+            ExitCode::FAILURE
+        }
+    })
+}
+
+fn start_logging(default_filter: &str) {
+    let variables = env_logger::Env::new().filter_or("PROFILER_LOG", default_filter);
+    env_logger::Builder::from_env(variables)
+        .format(|out, record| match record.level() {
+            Level::Error => writeln!(out, "error: {}", record.args()),
+            Level::Warn => writeln!(out, "warning: {}", record.args()),
+            Level::Info => writeln!(out, "{}", record.args()),
+            Level::Debug | Level::Trace => writeln!(out, "{}: {}", record.target(), record.args()),
+        })
+        .init();
 }

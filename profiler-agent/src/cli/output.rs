@@ -1,0 +1,251 @@
+//! Where a profile is written, and in which format.
+
+use std::fs::{self, File, Permissions};
+use std::io::{self, ErrorKind, IsTerminal, Write};
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::{FileTypeExt, PermissionsExt, fchown};
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, bail, ensure};
+use clap::builder::{PossibleValuesParser, TypedValueParser};
+use profiler_store::Profile;
+use profiler_store::format::Format;
+use rustix::fs::{Access, AtFlags, CWD, accessat};
+use tempfile::NamedTempFile;
+
+const STDOUT: &str = "-";
+
+#[derive(clap::Args, Debug, Default)]
+pub struct OutputArgs {
+    /// Write the profile to FILE, or to standard output for `-` (repeatable)
+    #[arg(short, long, value_name = "FILE")]
+    pub output: Vec<PathBuf>,
+
+    /// The format to write [default: by the extension: .folded, .pb.gz or .svg]
+    #[arg(long, value_parser = format_parser())]
+    pub format: Option<Format>,
+}
+
+fn format_parser() -> impl TypedValueParser<Value = Format> {
+    PossibleValuesParser::new(Format::ALL.map(Format::name)).try_map(|name| name.parse::<Format>())
+}
+
+/// The user and group that files are given to.
+#[derive(Clone, Copy, Debug)]
+pub struct Owner {
+    pub uid: u32,
+    pub gid: u32,
+}
+
+impl OutputArgs {
+    /// Finds what can be found wrong before there is a profile to lose. It leaves no file behind.
+    ///
+    /// `--format` without `-o` means standard output. With neither, there are no outputs.
+    pub fn check(&self, owner: Option<Owner>) -> Result<Outputs> {
+        let stdout = [PathBuf::from(STDOUT)];
+        let implied = self.output.is_empty() && self.format.is_some();
+        let paths = if implied { &stdout } else { &self.output[..] };
+        let outputs = paths.iter().map(|path| {
+            let output = self.check_one(path);
+            output.with_context(|| format!("cannot write {}", describe(path)))
+        });
+        Ok(Outputs {
+            outputs: outputs.collect::<Result<_>>()?,
+            owner,
+        })
+    }
+
+    fn check_one(&self, path: &Path) -> Result<Output> {
+        let sink = Sink::find(path)?;
+        let by_name = Format::from_path(path);
+        // Among several outputs, `--format` is for those whose names do not tell.
+        let format = match self.output.len() {
+            0 | 1 => self.format.or(by_name),
+            _ => by_name.or(self.format),
+        };
+        let discarded = (path == Path::new("/dev/null")).then_some(Format::Table);
+        let Some(format) = format.or(discarded) else {
+            let extensions = Format::ALL.iter().filter_map(|f| f.extensions().first());
+            bail!(
+                "its format is unknown: give --format ({}), or a file name that ends in {}",
+                Format::ALL.map(Format::name).join(", "),
+                extensions.copied().collect::<Vec<_>>().join(", "),
+            );
+        };
+        ensure!(
+            !(format.is_binary() && sink.is_terminal()?),
+            "{format} is binary and this is a terminal: redirect it, or give -o FILE"
+        );
+        Ok(Output {
+            path: path.to_owned(),
+            format,
+            sink,
+        })
+    }
+}
+
+/// Destinations that have been checked.
+#[derive(Debug)]
+pub struct Outputs {
+    outputs: Vec<Output>,
+    owner: Option<Owner>,
+}
+
+#[derive(Debug)]
+struct Output {
+    /// As the user gave it.
+    path: PathBuf,
+    format: Format,
+    sink: Sink,
+}
+
+impl Outputs {
+    pub fn is_empty(&self) -> bool {
+        self.outputs.is_empty()
+    }
+
+    /// Whether a profile goes to standard output, so that nothing else should.
+    pub fn uses_stdout(&self) -> bool {
+        self.outputs.iter().any(|o| matches!(o.sink, Sink::Stdout))
+    }
+
+    /// The regular files among the outputs, as the user named them.
+    pub fn files(&self) -> impl Iterator<Item = &Path> {
+        let files = self
+            .outputs
+            .iter()
+            .filter(|o| matches!(o.sink, Sink::File(_)));
+        files.map(|output| output.path.as_path())
+    }
+
+    /// Writes every output that can be written, and returns the first error.
+    pub fn write(&self, profile: &Profile) -> Result<()> {
+        let mut result = Ok(());
+        for output in &self.outputs {
+            // Formatting first keeps the temporary file's life short.
+            let mut bytes = Vec::new();
+            let written = (output.format.write(profile, &mut bytes))
+                .and_then(|()| output.sink.write(&bytes, self.owner))
+                .with_context(|| format!("cannot write {}", describe(&output.path)));
+            result = result.and(written);
+        }
+        result
+    }
+}
+
+fn describe(path: &Path) -> String {
+    if path == Path::new(STDOUT) {
+        "to standard output".to_owned()
+    } else {
+        path.display().to_string()
+    }
+}
+
+#[derive(Debug)]
+enum Sink {
+    Stdout,
+    /// A device, a FIFO or an inherited descriptor: written in place.
+    Stream(PathBuf),
+    /// A regular file, present or not, with links resolved: replaced in one step.
+    File(PathBuf),
+}
+
+impl Sink {
+    fn find(path: &Path) -> Result<Self> {
+        if path == Path::new(STDOUT) || path == Path::new("/dev/stdout") {
+            return Ok(Self::Stdout);
+        }
+        // The kernel follows the links here, so a loop or a protected link is an error.
+        let kind = match fs::metadata(path) {
+            Ok(metadata) => Some(metadata.file_type()),
+            Err(error) if error.kind() == ErrorKind::NotFound => None,
+            Err(error) => return Err(error.into()),
+        };
+        let folder = path.as_os_str().as_bytes().ends_with(b"/");
+        ensure!(
+            !folder && !kind.is_some_and(|k| k.is_dir()),
+            "it is a directory"
+        );
+        if let Some(kind) = kind {
+            ensure!(!kind.is_socket(), "it is a socket");
+            accessat(CWD, path, Access::WRITE_OK, AtFlags::EACCESS).map_err(io::Error::from)?;
+            if !kind.is_file() {
+                return Ok(Self::Stream(path.to_owned()));
+            }
+        }
+        let mut target = std::path::absolute(path)?;
+        while let Ok(link) = fs::read_link(&target) {
+            let folder = folder_of(&target).canonicalize()?;
+            if folder.starts_with("/proc") {
+                return Ok(Self::Stream(path.to_owned()));
+            }
+            target = folder.join(link);
+        }
+        let folder = folder_of(&target);
+        ensure!(
+            folder.is_dir(),
+            "the directory {} does not exist",
+            folder.display()
+        );
+        tempfile::tempfile_in(folder)
+            .map_err(|error| io::Error::from(error.kind()))
+            .with_context(|| format!("cannot create a file in {}", folder.display()))?;
+        Ok(Self::File(target))
+    }
+
+    fn is_terminal(&self) -> io::Result<bool> {
+        Ok(match self {
+            Self::Stdout => io::stdout().is_terminal(),
+            // Opening a FIFO would wait for its reader, and closing it would end the reader's input.
+            Self::Stream(path) if fs::metadata(path)?.file_type().is_char_device() => {
+                File::options().append(true).open(path)?.is_terminal()
+            }
+            Self::Stream(_) | Self::File(_) => false,
+        })
+    }
+
+    fn write(&self, bytes: &[u8], owner: Option<Owner>) -> io::Result<()> {
+        match self {
+            Self::Stdout => print(bytes),
+            Self::Stream(path) => write_stream(File::options().append(true).open(path)?, bytes),
+            Self::File(path) => replace(path, bytes, owner),
+        }
+    }
+}
+
+/// Writes to standard output. A reader that has left, as `head` does, is no error.
+pub fn print(bytes: &[u8]) -> io::Result<()> {
+    write_stream(io::stdout().lock(), bytes)
+}
+
+fn write_stream(mut stream: impl Write, bytes: &[u8]) -> io::Result<()> {
+    match stream.write_all(bytes).and_then(|()| stream.flush()) {
+        Err(error) if error.kind() == ErrorKind::BrokenPipe => Ok(()),
+        result => result,
+    }
+}
+
+fn replace(path: &Path, bytes: &[u8], owner: Option<Owner>) -> io::Result<()> {
+    let mut temporary: NamedTempFile = tempfile::Builder::new()
+        .prefix(".profiler-")
+        .permissions(Permissions::from_mode(0o666))
+        .tempfile_in(folder_of(path))?;
+    let file = temporary.as_file_mut();
+    if let Ok(old) = fs::metadata(path) {
+        file.set_permissions(Permissions::from_mode(old.permissions().mode() & 0o777))?;
+    }
+    if let Some(Owner { uid, gid }) = owner
+        && let Err(error) = fchown(&*file, Some(uid), Some(gid))
+    {
+        // Some file systems have no owners, and the profile matters more.
+        log::warn!("cannot give {} to user {uid}: {error}", path.display());
+    }
+    file.write_all(bytes)?;
+    file.sync_all()?;
+    temporary.persist(path)?;
+    Ok(())
+}
+
+fn folder_of(absolute: &Path) -> &Path {
+    absolute.parent().unwrap_or(absolute)
+}
