@@ -1,0 +1,61 @@
+//! What unwinding needs to know of a processor.
+
+use bytemuck::{Pod, Zeroable};
+
+use super::{Memory, Rule};
+
+/// A register's number is its place in the kernel's `pt_regs`, so one copy fills [`Registers`].
+pub trait Arch {
+    /// The words of `pt_regs` that hold user state.
+    const REGISTERS: usize;
+    const PC: usize;
+    const SP: u8;
+    const FP: u8;
+    /// The other callee-saved register that the kernel follows from frame to frame.
+    const SECOND: u8;
+    /// Callee-saved registers that only the agent follows, since rules rarely need them.
+    const SPARES: &[u8];
+    /// Where a system call leaves its result.
+    const RESULT: u8;
+    /// The rule at a function's first instruction.
+    const ON_ENTRY: Rule;
+
+    fn from_dwarf(register: u16) -> Option<u8>;
+
+    /// Restores what the kernel saved in the signal frame at the stack pointer.
+    fn leave_signal_frame(registers: &mut Registers, memory: &mut impl Memory) -> Option<()>;
+}
+
+/// One frame's registers.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+pub struct Registers {
+    pub values: [u64; 34],
+    /// A bit for each of the first 32 values that is right for this frame.
+    pub known: u32,
+    /// Non-zero if the frame was interrupted, zero if it made a call.
+    pub interrupted: u32,
+}
+
+impl Registers {
+    /// Declares `values` to be the state of an interrupted thread, in which all of them are known.
+    #[inline(always)]
+    pub fn mark_interrupted(&mut self) {
+        self.known = u32::MAX;
+        self.interrupted = 1;
+    }
+
+    #[inline(always)]
+    pub(super) fn get(&self, register: u8) -> Option<u64> {
+        let register = usize::from(register % 32);
+        (self.known >> register & 1 != 0).then_some(self.values[register])
+    }
+
+    #[inline(always)]
+    pub(super) fn set(&mut self, register: u8, value: Option<u64>) {
+        if let Some(value) = value {
+            self.values[usize::from(register % 32)] = value;
+            self.known |= 1 << (register % 32);
+        }
+    }
+}

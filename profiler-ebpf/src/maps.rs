@@ -1,0 +1,69 @@
+//! The maps and the configuration. The agent sets the sizes that stand at 1 here.
+
+use aya_ebpf::bindings::BPF_F_MMAPABLE;
+use aya_ebpf::macros::map;
+use aya_ebpf::maps::{Array, HashMap, PerCpuArray, RingBuf};
+use profiler_common::abi::table::Words;
+use profiler_common::abi::{Config, Counters, KernelName};
+
+use crate::sample::Scratch;
+
+#[unsafe(no_mangle)]
+// SAFETY: `Config` is plain numbers, so zeros are a valid value.
+pub static CONFIG: Config = unsafe { core::mem::zeroed() };
+
+/// Reads a field of `CONFIG`. A plain read would be compiled to the zero above.
+macro_rules! config {
+    ($($field:ident).+) => {{
+        let field = &raw const crate::maps::CONFIG.$($field).+;
+        // SAFETY: the pointer is to a field of a static that nothing writes once loaded.
+        unsafe { field.read_volatile() }
+    }};
+}
+pub(crate) use config;
+
+#[map]
+pub static RECORDS: RingBuf = RingBuf::with_byte_size(1, 0);
+
+#[map]
+pub static COUNTERS: PerCpuArray<Counters> = PerCpuArray::with_max_entries(1, 0);
+
+#[map]
+pub static SCRATCH: PerCpuArray<Scratch> = PerCpuArray::with_max_entries(1, 0);
+
+/// A bit for each PID, set for the processes in scope.
+#[map]
+pub static MEMBERS: Array<u64> = Array::with_max_entries(1, BPF_F_MMAPABLE);
+
+#[map]
+static ARENA: Array<u64> = Array::with_max_entries(1, BPF_F_MMAPABLE);
+
+/// Where each block starts in `ARENA`, by its key.
+#[map]
+pub static BLOCKS: HashMap<u64, u32> = HashMap::with_max_entries(1, 0);
+
+pub const RULE_CACHE_BITS: u32 = 13;
+
+/// Rules by [`CodeKey`](profiler_common::abi::table::CodeKey): a check word, the rule, and padding
+/// that keeps an entry in one cache line. A hit costs one cache miss where a search costs six.
+#[map]
+pub static RULE_CACHE: Array<[u64; 4]> = Array::with_max_entries(1 << RULE_CACHE_BITS, 0);
+
+#[map]
+pub static KERNEL_NAME: Array<KernelName> = Array::with_max_entries(1, 0);
+
+pub struct Arena;
+
+impl Words for Arena {
+    #[inline(always)]
+    fn word(&self, index: u32) -> Option<u64> {
+        // SAFETY: the pointer is to a map value. The read is volatile as the agent writes these.
+        Some(unsafe { ARENA.get_ptr(index)?.read_volatile() })
+    }
+}
+
+#[inline(always)]
+pub fn find_block(key: u64) -> Option<u32> {
+    // SAFETY: the pointer is to a value of a preallocated map, whose memory is never freed.
+    Some(unsafe { *BLOCKS.get_ptr(key)? })
+}
