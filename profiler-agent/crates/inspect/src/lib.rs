@@ -1,1 +1,14 @@
+//! Bytes of an executable file in, facts and unwind rules out.
+//!
+//! The bytes come from any container on the host, so only the confined worker calls this crate.
+//! Any input gives a result or an error, in time and memory that grow no faster than its size.
+//! Files of both architectures can be read on either.
+#![forbid(unsafe_code)]
 
+mod elf;
+mod facts;
+mod rules;
+
+pub use elf::Error;
+pub use facts::{BuildId, Facts, Machine, Segment, describe};
+pub use rules::{Chunk, compile_rules};

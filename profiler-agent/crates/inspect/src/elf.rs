@@ -1,0 +1,98 @@
+//! A 64-bit ELF file, read only as far as each question needs.
+
+use std::borrow::Cow;
+use std::ops::Range;
+
+use object::read::elf::{ElfFile64, FileHeader, ProgramHeader};
+use object::{LittleEndian, Object, ObjectSection, elf};
+
+use crate::{Machine, Segment};
+
+/// The most that one compressed section may inflate to.
+const MAX_SECTION_BYTES: u64 = 256 << 20;
+
+type Header = elf::FileHeader64<LittleEndian>;
+type ProgramHeader64 = elf::ProgramHeader64<LittleEndian>;
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error("not a readable ELF file: {0}")]
+    Malformed(#[from] object::Error),
+    #[error("not a file for x86-64 or ARM64")]
+    ForeignMachine,
+}
+
+pub struct Elf<'data> {
+    pub bytes: &'data [u8],
+    pub machine: Machine,
+    pub entry: u64,
+    program_headers: &'data [ProgramHeader64],
+    /// A program runs without its section headers, so they may be damaged or missing.
+    pub file: Option<ElfFile64<'data, LittleEndian>>,
+}
+
+/// Bytes of a file, and the address of the first.
+pub struct Section<'data> {
+    pub address: u64,
+    pub bytes: Cow<'data, [u8]>,
+}
+
+impl<'data> Elf<'data> {
+    pub fn parse(bytes: &'data [u8]) -> Result<Self, Error> {
+        let header = Header::parse(bytes)?;
+        let endian = header.endian()?;
+        let machine = match header.e_machine(endian) {
+            elf::EM_X86_64 => Machine::X86_64,
+            elf::EM_AARCH64 => Machine::Aarch64,
+            _ => return Err(Error::ForeignMachine),
+        };
+        Ok(Self {
+            bytes,
+            machine,
+            entry: header.e_entry(endian),
+            program_headers: header.program_headers(endian, bytes)?,
+            file: ElfFile64::parse(bytes).ok(),
+        })
+    }
+
+    fn headers_of(&self, kind: u32) -> impl Iterator<Item = &'data ProgramHeader64> + use<'data> {
+        let headers = self.program_headers.iter();
+        headers.filter(move |header| header.p_type(LittleEndian) == kind)
+    }
+
+    pub fn code_segments(&self) -> Vec<Segment> {
+        crate::facts::code_segments(self.program_headers, LittleEndian)
+    }
+
+    pub fn segment_address(&self, kind: u32) -> Option<u64> {
+        Some(self.headers_of(kind).next()?.p_vaddr(LittleEndian))
+    }
+
+    /// The bytes from `address` to the end of the loaded segment that holds it.
+    pub fn bytes_from(&self, address: u64) -> Option<&'data [u8]> {
+        self.headers_of(elf::PT_LOAD).find_map(|header| {
+            let skip = usize::try_from(address.checked_sub(header.p_vaddr(LittleEndian))?).ok()?;
+            let bytes = header.data(LittleEndian, self.bytes).ok()?.get(skip..)?;
+            (!bytes.is_empty()).then_some(bytes)
+        })
+    }
+
+    pub fn bytes_at(&self, addresses: Range<u64>) -> Option<&'data [u8]> {
+        let length = usize::try_from(addresses.end.checked_sub(addresses.start)?).ok()?;
+        self.bytes_from(addresses.start)?.get(..length)
+    }
+
+    /// A section that has content, inflated if need be.
+    pub fn section(&self, name: &str) -> Option<Section<'data>> {
+        let section = self.file.as_ref()?.section_by_name(name)?;
+        let stored = section.compressed_data().ok()?;
+        let is_inflated = stored.format != object::CompressionFormat::None;
+        if stored.data.is_empty() || is_inflated && stored.uncompressed_size > MAX_SECTION_BYTES {
+            return None;
+        }
+        Some(Section {
+            address: section.address(),
+            bytes: stored.decompress().ok()?,
+        })
+    }
+}

@@ -1,0 +1,63 @@
+//! Which rule holds where, as sources are laid one under another.
+
+use std::ops::Range;
+
+use profiler_common::unwind::Rule;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Span {
+    pub start: u64,
+    pub end: u64,
+    pub rule: Rule,
+}
+
+impl Span {
+    pub fn new(Range { start, end }: Range<u64>, rule: Rule) -> Self {
+        Self { start, end, rule }
+    }
+}
+
+/// Ordered spans that do not overlap, within the addresses that are wanted.
+pub struct Coverage {
+    pub wanted: Range<u64>,
+    spans: Vec<Span>,
+}
+
+impl Coverage {
+    pub fn new(wanted: Range<u64>) -> Self {
+        let spans = Vec::new();
+        Self { wanted, spans }
+    }
+
+    /// Takes from `lower` the parts that are wanted and have no rule yet. Of two that overlap
+    /// there, the one that starts first wins.
+    pub fn fill(&mut self, mut lower: Vec<Span>) {
+        if lower.is_empty() {
+            return;
+        }
+        lower.sort_by_key(|span| span.start);
+        let mut merged = Vec::with_capacity(self.spans.len() + lower.len());
+        let mut upper = self.spans.iter().copied().peekable();
+        let mut done = self.wanted.start;
+        for span in lower {
+            let end = span.end.min(self.wanted.end);
+            let mut start = span.start.max(done);
+            while start < end {
+                if let Some(kept) = upper.next_if(|kept| kept.start <= start) {
+                    merged.push(kept);
+                    done = kept.end;
+                } else {
+                    done = upper.peek().map_or(end, |next| next.start.min(end));
+                    merged.push(Span::new(start..done, span.rule));
+                }
+                start = start.max(done);
+            }
+        }
+        merged.extend(upper);
+        self.spans = merged;
+    }
+
+    pub fn into_spans(self) -> Vec<Span> {
+        self.spans
+    }
+}
