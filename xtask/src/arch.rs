@@ -14,8 +14,24 @@ pub enum Arch {
 impl Arch {
     pub const ALL: [Self; 2] = [Self::X86_64, Self::Aarch64];
 
+    #[cfg(target_arch = "x86_64")]
+    pub const HOST: Self = Self::X86_64;
+    #[cfg(target_arch = "aarch64")]
+    pub const HOST: Self = Self::Aarch64;
+
     pub fn one_or_all(choice: Option<Self>) -> Vec<Self> {
         choice.map_or(Self::ALL.to_vec(), |arch| vec![arch])
+    }
+
+    pub fn debian_name(self) -> &'static str {
+        match self {
+            Self::X86_64 => "amd64",
+            Self::Aarch64 => "arm64",
+        }
+    }
+
+    pub fn rust_target(self) -> String {
+        format!("{self}-unknown-linux-gnu")
     }
 }
 

@@ -9,8 +9,9 @@ use sha2::{Digest, Sha256};
 use walkdir::WalkDir;
 
 use crate::arch::Arch;
-use crate::command::{CommandExt, cargo, rustc_path};
-use crate::paths;
+use crate::cargo::{cargo, rustc_path};
+use crate::command::CommandExt;
+use crate::{install, paths};
 
 const TARGET: &str = "bpfel-unknown-none";
 
@@ -22,6 +23,7 @@ const SOURCES: [&str; 4] = [
 ];
 
 pub fn build(arches: &[Arch]) -> Result<()> {
+    install::bpf_linker()?;
     let objcopy = rustc_path("target-libdir")?.with_file_name("bin/rust-objcopy");
     let linked = target_dir().join(TARGET).join("bpf/libprofiler_ebpf.so");
     fs::create_dir_all(objects_dir())?;
@@ -41,6 +43,7 @@ pub fn build(arches: &[Arch]) -> Result<()> {
 
 /// `cargo SUBCOMMAND` on the BPF crate.
 pub fn cargo_for_bpf(subcommand: &str, arch: Arch) -> Result<Command> {
+    install::rust_src()?;
     let mut cargo = cargo();
     cargo
         .args([subcommand, "--package=profiler-ebpf", "--profile=bpf"])

@@ -1,12 +1,11 @@
 //! Running other programs, with errors that say which one failed.
 
-use std::env;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
+use std::time::Instant;
 
 use anyhow::{Context, Result, ensure};
-
-use crate::paths;
+use rustix::process::geteuid;
 
 pub trait CommandExt {
     /// Runs to the end, and fails unless the program succeeds.
@@ -51,22 +50,44 @@ fn finish(command: &mut Command) -> Result<Vec<u8>> {
     Ok(output.stdout)
 }
 
-/// Cargo, at the root of the workspace.
-pub fn cargo() -> Command {
-    let mut cargo = Command::new("cargo");
-    cargo.current_dir(paths::root());
-    // `cargo run` describes this package in the environment. Build scripts that watch those
-    // variables would rerun at every switch between `cargo xtask` and plain `cargo`.
-    for (name, _) in env::vars_os() {
-        let text = name.to_string_lossy();
-        if text.starts_with("CARGO_PKG_") || text.starts_with("CARGO_MANIFEST_") {
-            cargo.env_remove(name);
+/// Runs `command` as root: through sudo if need be, which keeps the variables set on it.
+pub fn as_root(command: Command) -> Command {
+    if geteuid().is_root() {
+        return command;
+    }
+    let mut sudo = Command::new("sudo");
+    let mut path = None;
+    for (name, value) in command.get_envs() {
+        let Some(value) = value else { continue };
+        if name == "PATH" {
+            path = Some([name, value].join("=".as_ref()));
+        } else {
+            sudo.arg(format!("--preserve-env={}", name.display()));
+            sudo.env(name, value);
         }
     }
-    cargo
+    // sudo replaces PATH even when asked to preserve it.
+    sudo.arg("env").args(path);
+    if let Some(folder) = command.get_current_dir() {
+        sudo.current_dir(folder);
+    }
+    sudo.arg(command.get_program()).args(command.get_args());
+    sudo
 }
 
-/// The path that `rustc --print WHAT` gives.
-pub fn rustc_path(what: &str) -> Result<PathBuf> {
-    Ok(Command::new("rustc").args(["--print", what]).read()?.into())
+/// Copies files and folders, with their modes and links, into the folder `to`.
+pub fn copy_into(to: &Path, sources: &[PathBuf]) -> Result<()> {
+    fs_err::create_dir_all(to)?;
+    sources
+        .iter()
+        .try_for_each(|source| Command::new("cp").arg("-RH").arg(source).arg(to).run())
+}
+
+/// Runs one stage of a task under a heading, and says how long it took.
+pub fn stage<T>(title: &str, work: impl FnOnce() -> Result<T>) -> Result<T> {
+    eprintln!("==> {title}");
+    let start = Instant::now();
+    let value = work().context(title.to_owned())?;
+    eprintln!("==> {title}: done in {} s", start.elapsed().as_secs());
+    Ok(value)
 }

@@ -1,0 +1,36 @@
+#!/bin/busybox sh
+# The first process of a guest: assembles the root and moves into it.
+# Any failure ends this process, which panics the kernel and stops QEMU.
+set -e
+busybox mkdir -p /dev /proc /new
+busybox mount -t proc proc /proc
+mount -t devtmpfs dev /dev
+for module in /modules/*; do insmod "$module"; done
+
+mount -t ext4 -o noatime,noinit_itable /dev/vda /new
+cd /new
+mkdir -p dev proc sys tmp run root payload results/out
+mount -t ext4 -o noatime,noinit_itable /dev/vdb payload
+mount --move /dev dev
+mount -t proc proc proc
+mount -t sysfs sys sys
+mount -t cgroup2 cgroup2 sys/fs/cgroup
+mount -t tmpfs tmp tmp
+mount -t tmpfs -o mode=755 run run
+mkdir -p dev/pts dev/shm
+mount -t devpts devpts dev/pts
+mount -t tmpfs shm dev/shm
+ln -s /proc/self/fd dev/fd
+ln -s fd/0 dev/stdin
+ln -s fd/1 dev/stdout
+ln -s fd/2 dev/stderr
+chmod 1777 results/out
+
+printf 'root:x:0:0::/root:/bin/sh\nnobody:x:65534:65534::/:/bin/false\n' >etc/passwd
+printf 'root:x:0:\nnogroup:x:65534:\n' >etc/group
+echo '127.0.0.1 localhost guest' >etc/hosts
+hostname guest
+ip link set lo up
+
+cp /job /supervise run
+exec switch_root /new /bin/busybox sh /run/supervise

@@ -1,0 +1,178 @@
+//! Installs the tools that a task needs and the machine lacks.
+
+use std::env;
+use std::ffi::OsString;
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use anyhow::{Context, Result, ensure};
+use fs_err as fs;
+
+use crate::cargo::{cargo, rust_version, rustc_path};
+use crate::command::{CommandExt, as_root, copy_into};
+use crate::paths;
+
+/// This release links against the LLVM inside rustc, so it needs none from the system.
+const BPF_LINKER: &str = "bpf-linker@0.10.3";
+
+/// The `PATH` on which everything installed here is found.
+pub fn search_path() -> Result<OsString> {
+    let inherited = env::var_os("PATH").context("PATH is not set")?;
+    let added = [tools().join("bin"), "/usr/sbin".into(), "/sbin".into()];
+    Ok(env::join_paths(env::split_paths(&inherited).chain(added))?)
+}
+
+/// A command for a program on [`search_path`].
+pub fn tool(name: &str) -> Result<Command> {
+    let mut command = Command::new(name);
+    command.env("PATH", search_path()?);
+    Ok(command)
+}
+
+fn tools() -> PathBuf {
+    paths::target().join("tools")
+}
+
+fn is_present(program: &str) -> Result<bool> {
+    Ok(which::which_in(program, Some(search_path()?), paths::root()).is_ok())
+}
+
+/// Installs Debian packages. None of them may hold a service: see [`service_program`].
+pub fn packages(names: &[&str]) -> Result<()> {
+    let installed = Command::new("dpkg-query")
+        .args(["--show", "--showformat=${db:Status-Status} ${Package}\n"])
+        .read()
+        .with_context(|| format!("Debian or Ubuntu is needed to install {names:?}"))?;
+    let mut missing = names.to_vec();
+    missing.retain(|&name| {
+        !installed
+            .lines()
+            .any(|line| line.strip_prefix("installed ") == Some(name))
+    });
+    if missing.is_empty() {
+        return Ok(());
+    }
+    update_package_lists()?;
+    let mut apt = Command::new("apt-get");
+    apt.args(["install", "-qy", "--no-install-recommends"])
+        .args(missing)
+        .env("DEBIAN_FRONTEND", "noninteractive")
+        .env("NEEDRESTART_SUSPEND", "1");
+    as_root(apt).run()
+}
+
+fn update_package_lists() -> Result<()> {
+    static UPDATED: AtomicBool = AtomicBool::new(false);
+    if UPDATED.swap(true, Ordering::Relaxed) {
+        return Ok(());
+    }
+    let mut apt = Command::new("apt-get");
+    apt.args(["update", "-q"]);
+    as_root(apt).run()
+}
+
+/// Takes one program out of a Debian package without installing the package, which would start
+/// and enable its service. `packages` is a regular expression, since releases differ in how they
+/// split theirs.
+pub fn service_program(program: &str, packages: &str) -> Result<()> {
+    if is_present(program)? {
+        return Ok(());
+    }
+    update_package_lists()?;
+    let names = Command::new("apt-cache")
+        .args(["search", "--names-only", &format!("^({packages})$")])
+        .read()?;
+    let scratch = paths::scratch()?;
+    Command::new("apt-get")
+        .args(["download", "-q"])
+        .args(names.lines().filter_map(|line| line.split(' ').next()))
+        .current_dir(scratch.path())
+        .run()?;
+    let unpacked = tools().join("debian");
+    fs::create_dir_all(&unpacked)?;
+    for archive in fs::read_dir(scratch.path())? {
+        Command::new("dpkg-deb")
+            .arg("--extract")
+            .args([&archive?.path(), &unpacked])
+            .run()?;
+    }
+    expose(&unpacked.join("usr/bin").join(program))
+}
+
+pub fn redis_server() -> Result<()> {
+    // The server is a link to a program of redis-tools, whose installation brings its libraries.
+    packages(&["redis-tools"])?;
+    service_program("redis-server", "redis-server|redis-tools")
+}
+
+/// Installs a program from conda-forge where micromamba exists, and else builds its Go package.
+pub fn go_program(program: &str, go_package: &str) -> Result<()> {
+    if is_present(program)? {
+        return Ok(());
+    }
+    if is_present("micromamba")? {
+        let prefix = tools().join(program);
+        conda_forge(program, &prefix)?;
+        return expose(&prefix.join("bin").join(program));
+    }
+    go()?;
+    Command::new("go")
+        .args(["install", go_package])
+        .env("GOBIN", tools().join("bin"))
+        .run()
+}
+
+pub fn go() -> Result<()> {
+    if is_present("go")? {
+        return Ok(());
+    }
+    packages(&["golang-go"])
+}
+
+/// Puts a program on [`search_path`].
+fn expose(program: &Path) -> Result<()> {
+    let bin = tools().join("bin");
+    fs::create_dir_all(&bin)?;
+    Command::new("ln").arg("-sf").args([program, &bin]).run()
+}
+
+fn conda_forge(package: &str, prefix: &Path) -> Result<()> {
+    Command::new("micromamba")
+        .args(["create", "--yes", "--quiet", "--no-deps"])
+        .args(["--override-channels", "--channel=conda-forge", package])
+        .arg("--prefix")
+        .arg(prefix)
+        .run()
+}
+
+pub fn bpf_linker() -> Result<()> {
+    if is_present("bpf-linker")? {
+        return Ok(());
+    }
+    cargo().args(["install", "--locked", BPF_LINKER]).run()
+}
+
+/// Whether rustup exists and could add the `component` or `target` called `name`.
+pub fn rustup_adds(kind: &str, name: &str) -> bool {
+    let mut rustup = Command::new("rustup");
+    rustup.args([kind, "add", name]).stdin(Stdio::null());
+    rustup.run().is_ok()
+}
+
+/// The standard library's source, for the targets that come without a compiled one.
+pub fn rust_src() -> Result<()> {
+    let rustlib = rustc_path("sysroot")?.join("lib/rustlib");
+    if rustlib.join("src/rust/library").exists() || rustup_adds("component", "rust-src") {
+        return Ok(());
+    }
+    ensure!(
+        is_present("micromamba")?,
+        "the standard library's source is missing: run `rustup component add rust-src`, \
+         or install micromamba so that it can come from conda-forge"
+    );
+    let scratch = paths::scratch()?;
+    let prefix = scratch.path().join("rust-src");
+    conda_forge(&format!("rust-src={}", rust_version()?), &prefix)?;
+    copy_into(&rustlib, &[prefix.join("lib/rustlib/src")])
+}

@@ -1,0 +1,32 @@
+//! Formatting and clippy, with warnings as errors.
+
+use anyhow::Result;
+
+use crate::arch::Arch;
+use crate::bpf::cargo_for_bpf;
+use crate::cargo::cargo;
+use crate::command::{CommandExt, stage};
+
+const DENY_WARNINGS: [&str; 2] = ["--", "-Dwarnings"];
+
+pub fn run() -> Result<()> {
+    stage("rustfmt", || {
+        cargo().args(["fmt", "--all", "--check"]).run()
+    })?;
+    stage("clippy", || {
+        // `--all-targets` leaves out a test that has `test = false`, and overrides `--test`.
+        for targets in ["--all-targets", "--test=live"] {
+            cargo()
+                .args(["clippy", targets])
+                .args(DENY_WARNINGS)
+                .run()?;
+        }
+        Ok(())
+    })?;
+    for arch in Arch::ALL {
+        stage(&format!("clippy on the {arch} BPF program"), || {
+            cargo_for_bpf("clippy", arch)?.args(DENY_WARNINGS).run()
+        })?;
+    }
+    Ok(())
+}

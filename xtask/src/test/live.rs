@@ -1,0 +1,123 @@
+//! Runs the privileged tests, `profiler-agent/tests/live`, on the host and in guests.
+
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use anyhow::{Context, Result, ensure};
+
+use crate::arch::Arch;
+use crate::cargo::{REPORT_ARTIFACTS, cargo, executable};
+use crate::command::{CommandExt, as_root};
+use crate::guest::{self, Guest, PAYLOAD, Root};
+use crate::{cross, install, paths, release};
+
+/// Fails, with the profiler's own reason, where the privileged tests cannot run.
+pub fn check_host() -> Result<()> {
+    let mut record = Command::new(executable(&mut build(Arch::HOST)?, "profiler")?);
+    record.args(["record", "-o", "-", "--", "sh", "-c", super::BUSY_SCRIPT]);
+    as_root(record).read().map(drop).context(
+        "this machine cannot run the privileged tests, which need root or sudo and a kernel that \
+         allows BPF. `cargo xtask test unit` and `cargo xtask test guest` need neither",
+    )
+}
+
+pub fn on_host(filters: &[String]) -> Result<()> {
+    install_real_programs()?;
+    let tests = test_binary(Arch::HOST)?;
+    let selection = select(&tests, "guest_only::", filters)?;
+    let mut run = Command::new(&tests);
+    run.args(selection)
+        .env("PATH", install::search_path()?)
+        // Built beforehand, since root may have no Rust toolchain.
+        .env("PROFILER_TEST_PROGRAMS", programs(&tests, Arch::HOST)?)
+        .current_dir(paths::root().join("profiler-agent"));
+    as_root(run).run()
+}
+
+pub fn in_guest(arch: Arch, settings: guest::Settings, filters: &[String]) -> Result<()> {
+    let native_tests = test_binary(Arch::HOST)?;
+    let selection = select(&native_tests, "host_only::", filters)?;
+    let (tests, programs) = (test_binary(arch)?, programs(&native_tests, arch)?);
+    let profiler = release::portable(arch)?;
+    let inside = |path: &Path| format!("{PAYLOAD}/{}", path.file_name().unwrap().display());
+    let mut command = vec![
+        "env".to_owned(),
+        "PROFILER_TEST_GUEST=1".to_owned(),
+        format!("PROFILER_TEST_BINARY={}", inside(&profiler)),
+        format!("PROFILER_TEST_PROGRAMS={}", inside(&programs)),
+        inside(&tests),
+        "--test-threads=1".to_owned(),
+    ];
+    command.extend(selection);
+    let guest = Guest {
+        arch,
+        root: Root::Debian,
+        settings,
+        payload: vec![profiler, programs, tests],
+    };
+    guest.run(&command, &paths::emptied(guest::out_dir(arch))?)
+}
+
+/// The programs that the tests profile, and the clients that they check the agent with.
+fn install_real_programs() -> Result<()> {
+    install::packages(&[
+        "clang",
+        "libc6-dbg",
+        "openssl",
+        "python3",
+        "util-linux",
+        "xz-utils",
+    ])?;
+    install::redis_server()?;
+    install::service_program("promtool", "prometheus|promtool")?;
+    // These releases still build with Debian 12's Go.
+    install::go_program(
+        "grpcurl",
+        "github.com/fullstorydev/grpcurl/cmd/grpcurl@v1.8.9",
+    )?;
+    install::go_program("buf", "github.com/bufbuild/buf/cmd/buf@v1.28.1")
+}
+
+/// Naming no package gives dependencies the features of a plain `cargo test`, and so its artifacts.
+fn build(arch: Arch) -> Result<Command> {
+    let mut build = cargo();
+    build.args(["test", "--test=live", "--no-run", REPORT_ARTIFACTS]);
+    cross::aim_cargo(&mut build, arch)?;
+    Ok(build)
+}
+
+fn test_binary(arch: Arch) -> Result<PathBuf> {
+    executable(&mut build(arch)?, "live")
+}
+
+/// The arguments that choose tests. libtest would report success for a choice of none.
+fn select(native_tests: &Path, skipped: &str, filters: &[String]) -> Result<Vec<String>> {
+    let mut selection = vec![format!("--skip={skipped}")];
+    selection.extend_from_slice(filters);
+    let mut list = Command::new(native_tests);
+    let names = list
+        .args(["--list", "--format=terse"])
+        .args(&selection)
+        .read()?;
+    ensure!(
+        !names.is_empty(),
+        "no test outside {skipped} matches {filters:?}"
+    );
+    Ok(selection)
+}
+
+/// Builds the test programs for `arch`, and returns their folder.
+fn programs(native_tests: &Path, arch: Arch) -> Result<PathBuf> {
+    install::go()?;
+    let folder = paths::target().join(format!("test-programs/{arch}"));
+    fs_err::create_dir_all(&folder)?;
+    let mut prebuild = Command::new(native_tests);
+    prebuild
+        .args(["--exact", "prebuild_programs"])
+        .env("PROFILER_TEST_ARCH", arch.to_string())
+        .env("PROFILER_TEST_PROGRAMS", &folder)
+        .current_dir(paths::root().join("profiler-agent"));
+    cross::provide_compilers(&mut prebuild, arch)?;
+    prebuild.run()?;
+    Ok(folder)
+}
