@@ -31,35 +31,23 @@ impl ProfileBuilder {
 
     /// Adds every sample of `profile`, and extends the time range to hold it.
     pub fn add(&mut self, profile: &Profile) {
-        self.add_matching(profile, |_| true);
+        self.add_header(profile);
+        let mut remap = self.remap(&profile.locations, &profile.label_sets);
+        profile.samples.iter().for_each(|sample| remap.add(sample));
     }
 
-    /// Adds the samples whose labels `keep` accepts. Lost samples have no labels, and all count.
-    pub fn add_matching(&mut self, profile: &Profile, keep: impl Fn(&Labels) -> bool) {
-        self.add_header(profile);
-        // Each location and label set is hashed once, and only if a kept sample uses it.
-        let kept: Vec<bool> = profile.label_sets.iter().map(|set| keep(set)).collect();
-        let mut label_sets = vec![None; profile.label_sets.len()];
-        let mut locations = vec![None; profile.locations.len()];
-        for sample in &profile.samples {
-            let set = sample.labels as usize;
-            if !kept[set] {
-                continue;
-            }
-            let labels = *label_sets[set]
-                .get_or_insert_with(|| self.intern_labels(profile.label_sets[set].clone()));
-            let stack = sample.stack.iter().map(|&index| {
-                *locations[index as usize].get_or_insert_with(|| {
-                    self.intern_location(profile.locations[index as usize].clone())
-                })
-            });
-            let sample = Sample {
-                labels,
-                stack: stack.collect(),
-                truncated: sample.truncated.clone(),
-                weight: sample.weight,
-            };
-            self.add_sample(sample);
+    /// Prepares to add samples whose indexes point into these tables.
+    pub(crate) fn remap<'a>(
+        &'a mut self,
+        locations: &'a [Arc<Location>],
+        label_sets: &'a [Arc<Labels>],
+    ) -> Remap<'a> {
+        Remap {
+            builder: self,
+            locations,
+            label_sets,
+            location_ids: vec![None; locations.len()],
+            label_ids: vec![None; label_sets.len()],
         }
     }
 
@@ -111,5 +99,33 @@ impl ProfileBuilder {
             samples: samples.collect(),
             lost: self.lost,
         }
+    }
+}
+
+/// Hashes each location and label set once, and only if a sample uses it.
+pub(crate) struct Remap<'a> {
+    builder: &'a mut ProfileBuilder,
+    locations: &'a [Arc<Location>],
+    label_sets: &'a [Arc<Labels>],
+    location_ids: Vec<Option<u32>>,
+    label_ids: Vec<Option<u32>>,
+}
+
+impl Remap<'_> {
+    pub fn add(&mut self, sample: &Sample) {
+        let set = sample.labels as usize;
+        let labels = *self.label_ids[set]
+            .get_or_insert_with(|| self.builder.intern_labels(self.label_sets[set].clone()));
+        let stack = sample.stack.iter().map(|&at| at as usize).map(|at| {
+            *self.location_ids[at]
+                .get_or_insert_with(|| self.builder.intern_location(self.locations[at].clone()))
+        });
+        let stack = stack.collect();
+        self.builder.add_sample(Sample {
+            labels,
+            stack,
+            truncated: sample.truncated.clone(),
+            weight: sample.weight,
+        });
     }
 }

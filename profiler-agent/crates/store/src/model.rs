@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::iter::Sum;
-use std::ops::AddAssign;
+use std::ops::{AddAssign, Sub};
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
@@ -74,6 +74,17 @@ impl Weight {
     /// This time as a fraction of `total`'s, and zero if that has none.
     pub fn share_of(self, total: Self) -> f64 {
         self.nanos as f64 / total.nanos.max(1) as f64
+    }
+}
+
+impl Sub for Weight {
+    type Output = Self;
+
+    fn sub(self, other: Self) -> Self {
+        Self {
+            count: self.count.saturating_sub(other.count),
+            nanos: self.nanos.saturating_sub(other.nanos),
+        }
     }
 }
 
