@@ -1,11 +1,12 @@
 //! Running other programs, with errors that say which one failed.
 
+use std::ops::{Deref, DerefMut};
 use std::path::{Path, PathBuf};
-use std::process::{Command, Stdio};
+use std::process::{Child, Command, Stdio};
 use std::time::Instant;
 
 use anyhow::{Context, Result, ensure};
-use rustix::process::geteuid;
+use nix::unistd::geteuid;
 
 pub trait CommandExt {
     /// Runs to the end, and fails unless the program succeeds.
@@ -13,6 +14,9 @@ pub trait CommandExt {
 
     /// Like `run`, and returns the standard output without its last newline.
     fn read(&mut self) -> Result<String>;
+
+    /// Starts a program that runs beside this one.
+    fn start(&mut self) -> Result<Background>;
 
     /// The command line, for messages.
     fn line(&self) -> String;
@@ -29,6 +33,10 @@ impl CommandExt for Command {
         Ok(String::from_utf8(finish(self)?)?.trim_end().to_owned())
     }
 
+    fn start(&mut self) -> Result<Background> {
+        spawn(self).map(Background)
+    }
+
     fn line(&self) -> String {
         let words = [self.get_program()].into_iter().chain(self.get_args());
         let words: Vec<_> = words.map(|word| word.to_string_lossy()).collect();
@@ -36,11 +44,37 @@ impl CommandExt for Command {
     }
 }
 
+/// A process that is killed when this is dropped.
+pub struct Background(Child);
+
+impl Deref for Background {
+    type Target = Child;
+
+    fn deref(&self) -> &Child {
+        &self.0
+    }
+}
+
+impl DerefMut for Background {
+    fn deref_mut(&mut self) -> &mut Child {
+        &mut self.0
+    }
+}
+
+impl Drop for Background {
+    fn drop(&mut self) {
+        let _ = self.0.kill();
+        let _ = self.0.wait();
+    }
+}
+
+fn spawn(command: &mut Command) -> Result<Child> {
+    let child = command.spawn();
+    child.with_context(|| format!("cannot run `{}`", command.line()))
+}
+
 fn finish(command: &mut Command) -> Result<Vec<u8>> {
-    let output = command
-        .spawn()
-        .and_then(|child| child.wait_with_output())
-        .with_context(|| format!("cannot run `{}`", command.line()))?;
+    let output = spawn(command)?.wait_with_output()?;
     ensure!(
         output.status.success(),
         "`{}` failed ({})",

@@ -1,6 +1,5 @@
 //! Compiling for either architecture, whichever the host is.
 
-use std::env;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
@@ -32,9 +31,7 @@ pub fn aim_cargo(build: &mut Command, arch: Arch) -> Result<()> {
 /// Lets `command` and its children find the compilers for `arch`, and use `rustc --target`.
 pub fn provide_compilers(command: &mut Command, arch: Arch) -> Result<()> {
     let wrapper = toolchain(arch)?.map(|sysroot| sysroot.join("bin"));
-    let path = install::search_path()?;
-    let folders = wrapper.into_iter().chain(env::split_paths(&path));
-    command.env("PATH", env::join_paths(folders)?);
+    command.env("PATH", install::search_path_after(wrapper)?);
     Ok(())
 }
 

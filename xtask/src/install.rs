@@ -18,9 +18,15 @@ const BPF_LINKER: &str = "bpf-linker@0.10.3";
 
 /// The `PATH` on which everything installed here is found.
 pub fn search_path() -> Result<OsString> {
+    search_path_after(None)
+}
+
+/// [`search_path`], with `first` ahead of it.
+pub fn search_path_after(first: impl IntoIterator<Item = PathBuf>) -> Result<OsString> {
     let inherited = env::var_os("PATH").context("PATH is not set")?;
     let added = [tools().join("bin"), "/usr/sbin".into(), "/sbin".into()];
-    Ok(env::join_paths(env::split_paths(&inherited).chain(added))?)
+    let folders = first.into_iter().chain(env::split_paths(&inherited));
+    Ok(env::join_paths(folders.chain(added))?)
 }
 
 /// A command for a program on [`search_path`].

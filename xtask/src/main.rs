@@ -1,6 +1,7 @@
 //! Development tasks, run as `cargo xtask TASK`. docs/development.md describes them.
 
 mod arch;
+mod bench;
 mod bpf;
 mod cargo;
 mod command;
@@ -54,6 +55,11 @@ enum Task {
         #[arg(long, default_value_t = Arch::HOST)]
         arch: Arch,
     },
+    /// Measure the profiler
+    Bench {
+        #[command(subcommand)]
+        benchmark: bench::Benchmark,
+    },
     /// Run a command as root in QEMU, with `profiler` on its PATH
     Guest {
         #[arg(long, default_value_t = Arch::HOST)]
@@ -88,6 +94,7 @@ fn perform(task: Task) -> Result<()> {
             Err(agent.exec()).with_context(|| format!("cannot run `{}`", agent.line()))
         }
         Task::Test { suite } => test::run(suite),
+        Task::Bench { benchmark } => bench::run(benchmark),
         Task::Lint => lint::run(),
         Task::Bpf { arch } => bpf::build(&Arch::one_or_all(arch)),
         Task::Package { arch } => {

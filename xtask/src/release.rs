@@ -1,6 +1,5 @@
 //! The optimized builds of `profiler`. They share their dependencies' artifacts.
 
-use std::env;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
@@ -63,13 +62,9 @@ fn cargo_without_extra_tools() -> Result<Command> {
         }
         Ok(())
     })?;
-    let path = install::search_path()?;
-    let folders = [refusals.clone()]
-        .into_iter()
-        .chain(env::split_paths(&path));
     let mut cargo = cargo();
     cargo
-        .env("PATH", env::join_paths(folders)?)
+        .env("PATH", install::search_path_after([refusals.clone()])?)
         .env("LIBCLANG_PATH", refusals)
         .env_remove("PROTOC");
     Ok(cargo)

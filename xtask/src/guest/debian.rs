@@ -33,8 +33,6 @@ const PACKAGES: &[&str] = &[
 
 #[derive(Clone, Copy, Debug, Default, ValueEnum)]
 pub enum Kernel {
-    #[value(name = "5.10")]
-    Linux5_10,
     #[default]
     #[value(name = "6.1")]
     Linux6_1,
@@ -46,7 +44,6 @@ impl Kernel {
     /// A tree with the kernel in `boot`, its modules, and BusyBox.
     pub fn tree(self, arch: Arch) -> Result<PathBuf> {
         let (suite, series) = match self {
-            Self::Linux5_10 => ("bullseye", "cloud"),
             Self::Linux6_1 => ("bookworm", "cloud"),
             Self::Linux6_12 => ("bookworm", "6.12-cloud"),
         };

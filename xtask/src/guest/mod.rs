@@ -72,7 +72,12 @@ impl Guest {
 
         // A disk that the guest never wrote to is an empty archive.
         Command::new("tar")
-            .args(["--extract", "--no-same-owner", "--file=results.tar"])
+            .args([
+                "--extract",
+                "--no-same-owner",
+                "--touch",
+                "--file=results.tar",
+            ])
             .current_dir(folder)
             .run()?;
         let console = std::fs::read(folder.join("console")).unwrap_or_default();

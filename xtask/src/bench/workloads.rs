@@ -1,0 +1,148 @@
+//! The programs that are profiled. Each run gets a new process.
+
+use std::fmt::{self, Write};
+use std::net::{Ipv4Addr, TcpListener};
+use std::path::Path;
+use std::process::{Command, Stdio};
+use std::thread::sleep;
+use std::time::Duration;
+
+use anyhow::{Result, bail};
+use clap::ValueEnum;
+use fs_err as fs;
+
+use crate::command::{Background, CommandExt};
+use crate::install;
+
+/// Long enough for a program to load its libraries and get to work.
+const WARM_UP: Duration = Duration::from_secs(1);
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, ValueEnum)]
+pub enum Workload {
+    /// clang compiling a long C++ file
+    Clang,
+    /// Redis under redis-benchmark
+    Redis,
+    /// xz -9 on an endless stream
+    Xz,
+}
+
+/// The process to profile, then those that keep it busy.
+pub struct Running(Vec<Background>);
+
+impl Running {
+    pub fn pid(&self) -> u32 {
+        self.0[0].id()
+    }
+
+    pub fn check_alive(&mut self) -> Result<()> {
+        for process in &mut self.0 {
+            if let Some(status) = process.try_wait()? {
+                bail!("the workload ended before the profiler did ({status})");
+            }
+        }
+        Ok(())
+    }
+}
+
+impl Workload {
+    pub fn install(self) -> Result<()> {
+        match self {
+            Self::Clang => install::packages(&["clang", "g++"]),
+            Self::Redis => install::redis_server(),
+            Self::Xz => install::packages(&["xz-utils"]),
+        }
+    }
+
+    fn program(self) -> &'static str {
+        match self {
+            Self::Clang => "clang++",
+            Self::Redis => "redis-server",
+            Self::Xz => "xz",
+        }
+    }
+
+    /// The program's name and release.
+    pub fn version(self) -> Result<String> {
+        let banner = Command::new(self.program()).arg("--version").read()?;
+        let mut words = banner.split(['=', ' ', '\n']);
+        let release = words.find(|word| word.starts_with(|c: char| c.is_ascii_digit()));
+        Ok(format!("{self} {}", release.unwrap_or(&banner)))
+    }
+
+    /// Starts work that outlasts `duration`, with its files in `folder`.
+    pub fn start(self, duration: Duration, folder: &Path) -> Result<Running> {
+        let mut target = Command::new(self.program());
+        target.current_dir(folder).stdout(Stdio::null());
+        let processes = match self {
+            Self::Clang => {
+                fs::write(folder.join("long.cpp"), cpp_source(duration))?;
+                // Without the last flag, the driver may leave the work to a child.
+                target.args(["-O2", "-c", "long.cpp", "-fintegrated-cc1"]);
+                vec![target.start()?]
+            }
+            Self::Redis => {
+                let port = free_port()?.to_string();
+                target.args(["--bind", "127.0.0.1", "--port", &port, "--save", ""]);
+                let server = target.start()?;
+                sleep(WARM_UP);
+                let load = Command::new("redis-benchmark")
+                    .args(["-h", "127.0.0.1", "-p", &port])
+                    .args(["-l", "-n", "50000", "-r", "10000", "-P", "16"])
+                    .args(["-t", "set,get,incr,sadd,hset,zadd"])
+                    .stdout(Stdio::null())
+                    .start()?;
+                vec![server, load]
+            }
+            Self::Xz => {
+                let mut seq = Command::new("seq");
+                let mut numbers = seq.arg("inf").stdout(Stdio::piped()).start()?;
+                let input = numbers.stdout.take().expect("it is piped");
+                vec![target.args(["-9", "-T1"]).stdin(input).start()?, numbers]
+            }
+        };
+        sleep(WARM_UP);
+        let mut running = Running(processes);
+        running.check_alive()?;
+        Ok(running)
+    }
+}
+
+impl fmt::Display for Workload {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Clang => "clang",
+            Self::Redis => "Redis",
+            Self::Xz => "xz",
+        })
+    }
+}
+
+/// A loopback port that nothing listens on.
+pub fn free_port() -> Result<u16> {
+    let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?;
+    Ok(listener.local_addr()?.port())
+}
+
+/// Each function instantiates the containers anew, for a type of its own.
+fn cpp_source(duration: Duration) -> String {
+    const FUNCTIONS_A_SECOND: u64 = 30;
+    const SPARE_SECONDS: u64 = 10;
+    let mut source = String::from(
+        "#include <algorithm>\n#include <map>\n#include <string>\n#include <vector>\n",
+    );
+    for n in 0..(duration.as_secs() + SPARE_SECONDS) * FUNCTIONS_A_SECOND {
+        writeln!(
+            source,
+            "struct Row{n} {{ long key; std::string name; }};
+             long rank{n}(std::vector<Row{n}> rows) {{
+                 std::sort(rows.begin(), rows.end(), [](auto &a, auto &b) {{ return a.key < b.key; }});
+                 std::map<std::string, Row{n}> by_name;
+                 for (auto &row : rows) by_name[row.name] = row;
+                 return by_name.size() + {n};
+             }}"
+        )
+        .expect("a String accepts every write");
+    }
+    source
+}
