@@ -1,5 +1,29 @@
 //! The `profiler` command. `docs/architecture.md` describes how its parts fit together.
 #![deny(unsafe_code)]
 
+mod bpf;
 pub mod cli;
 pub mod collect;
+mod labels;
+mod process;
+mod symbolize;
+mod sys;
+mod worker;
+
+use profiler_inspect::Machine;
+
+#[cfg(not(all(
+    target_os = "linux",
+    any(target_arch = "x86_64", target_arch = "aarch64")
+)))]
+compile_error!("the profiler runs only on Linux, on x86-64 and ARM64");
+
+#[cfg(target_arch = "x86_64")]
+type Native = profiler_common::unwind::X86_64;
+#[cfg(target_arch = "aarch64")]
+type Native = profiler_common::unwind::Aarch64;
+
+const NATIVE_MACHINE: Machine = match cfg!(target_arch = "x86_64") {
+    true => Machine::X86_64,
+    false => Machine::Aarch64,
+};

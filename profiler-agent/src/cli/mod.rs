@@ -1,6 +1,7 @@
 //! The command line: one file a subcommand.
 
 pub mod output;
+mod record;
 
 use std::io::{self, Write};
 use std::process::ExitCode;
@@ -17,11 +18,18 @@ struct Cli {
 }
 
 #[derive(Subcommand)]
-enum Command {}
+enum Command {
+    Record(record::Args),
+    #[command(name = crate::worker::SUBCOMMAND, hide = true)]
+    Worker,
+}
 
 impl Command {
     fn run(self) -> Result<ExitCode> {
-        match self {}
+        match self {
+            Self::Record(args) => record::run(args),
+            Self::Worker => crate::worker::serve().map(|()| ExitCode::SUCCESS),
+        }
     }
 
     /// What is logged unless `PROFILER_LOG` says otherwise.

@@ -2,6 +2,9 @@
 
 use std::time::Duration;
 
+use profiler_common::unwind::Ending;
+use profiler_store::Weight;
+
 /// Totals since the collector started. Every known reason is listed, even at zero.
 #[derive(Clone, Debug, Default)]
 pub struct Health {
@@ -25,4 +28,56 @@ pub struct Health {
     pub worker_memory_bytes: u64,
     pub map_memory_bytes: u64,
     pub worker_restarts: u64,
+}
+
+/// What the walker has counted.
+#[derive(Clone, Default)]
+pub(super) struct Totals {
+    pub endings: [u64; Ending::ALL.len()],
+    pub unwound_in_kernel: u64,
+    pub lost_events: u64,
+    pub losses: Losses,
+}
+
+/// The samples that never reached the walker.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Losses {
+    pub ring_full: Weight,
+    pub queue_full: Weight,
+}
+
+impl Losses {
+    pub fn since(&self, earlier: &Self) -> Weight {
+        let sum =
+            |losses: &Self, of: fn(Weight) -> u64| of(losses.ring_full) + of(losses.queue_full);
+        let change = |of| sum(self, of).saturating_sub(sum(earlier, of));
+        Weight {
+            count: change(|weight| weight.count),
+            nanos: change(|weight| weight.nanos),
+        }
+    }
+}
+
+impl Totals {
+    pub fn samples(&self) -> u64 {
+        self.endings.iter().sum()
+    }
+
+    pub fn to_health(&self) -> Health {
+        Health {
+            samples: self.samples(),
+            lost_samples: vec![
+                ("ring_full", self.losses.ring_full.count),
+                ("queue_full", self.losses.queue_full.count),
+            ],
+            lost_events: self.lost_events,
+            endings: Ending::ALL
+                .iter()
+                .map(|ending| ending.name())
+                .zip(self.endings)
+                .collect(),
+            unwound_in_kernel: self.unwound_in_kernel,
+            ..Health::default()
+        }
+    }
 }

@@ -1,7 +1,156 @@
 //! The pipeline from the kernel's samples to named, labelled profiles.
+//!
+//! ```text
+//! rings -> reader thread -> walker thread -> window -> namer, on the thread that drains
+//! ```
+//!
+//! The reader only empties the kernel's rings, so they do not fill while the walker waits for rules.
 
+mod finish;
 mod health;
+mod reader;
+mod rules;
 mod settings;
+mod walker;
+mod window;
+
+use std::sync::mpsc::{self, Receiver};
+use std::sync::{Arc, Mutex};
+use std::thread::{self, JoinHandle};
+
+use anyhow::{Context, Result, anyhow};
+use profiler_store::Profile;
+use rustix::process::{DumpableBehavior, Resource, Rlimit};
 
 pub use health::Health;
 pub use settings::{MAX_FREQUENCY, Scope, Settings};
+pub(crate) use window::{Site, Window};
+
+use crate::bpf::{self, Members};
+use crate::process::procfs;
+use crate::symbolize::Namer;
+use crate::sys;
+use crate::worker::{Usage, Worker};
+use health::Totals;
+use reader::{Control, Reader};
+use walker::Walker;
+
+/// A new program's files must be opened before it ends, however busy the CPUs are.
+const NICENESS: i32 = -10;
+
+/// Samples from its start until it is dropped.
+pub struct Collector {
+    control: Arc<Control>,
+    threads: Vec<JoinHandle<()>>,
+    output: Mutex<(Receiver<Window>, Namer)>,
+    totals: Arc<Mutex<Totals>>,
+    workers: [Arc<Usage>; 2],
+    members: Option<Members>,
+    period_nanos: u64,
+    map_bytes: u64,
+}
+
+impl Collector {
+    /// An error names its cause and the remedy.
+    pub fn start(settings: Settings) -> Result<Self> {
+        settings.check()?;
+        // Copies of stacks pass through this process's memory.
+        rustix::process::set_dumpable_behavior(DumpableBehavior::NotDumpable)?;
+        let maximum = rustix::process::getrlimit(Resource::Nofile).maximum;
+        rustix::process::setrlimit(
+            Resource::Nofile,
+            Rlimit {
+                current: maximum,
+                maximum,
+            },
+        )?;
+
+        let loaded = bpf::load(&settings)?;
+        let (rule_worker, name_worker) = (Worker::start()?, Worker::start()?);
+        let workers = [rule_worker.usage().clone(), name_worker.usage().clone()];
+        let totals = Arc::<Mutex<Totals>>::default();
+        let control = Arc::new(Control::new()?);
+        let (batch_sender, batches) = mpsc::channel();
+        let (window_sender, windows) = mpsc::channel();
+
+        let members = loaded.members;
+        let reader = Reader::new(loaded.sampler, members.clone(), control.clone())?;
+        let walker = Walker::new(loaded.blocks, rule_worker, members.as_ref(), totals.clone());
+        let threads = vec![
+            spawn("reader", move || reader.run(&batch_sender))?,
+            spawn("walker", move || walker.run(&batches, &window_sender))?,
+        ];
+        Ok(Self {
+            control,
+            threads,
+            output: Mutex::new((windows, Namer::new(name_worker, loaded.kernel_names))),
+            totals,
+            workers,
+            members,
+            period_nanos: settings.period_nanos(),
+            map_bytes: loaded.map_bytes,
+        })
+    }
+
+    /// Everything since the previous call. It blocks while frames are named.
+    ///
+    /// Call it every few seconds: until then, samples hold memory and their files stay open.
+    pub fn drain(&self) -> Result<Profile> {
+        let mut output = self
+            .output
+            .lock()
+            .map_err(|_| anyhow!("naming has failed"))?;
+        let (windows, namer) = &mut *output;
+        self.control.cut();
+        let window = windows.recv().context("collection has stopped")?;
+        let locations = namer.name(&window);
+        Ok(window.into_profile(locations, self.period_nanos))
+    }
+
+    pub fn health(&self) -> Health {
+        let own = std::process::id();
+        let totals = self.totals.lock().map(|totals| totals.to_health());
+        Health {
+            running: totals.is_ok() && !self.threads.iter().any(JoinHandle::is_finished),
+            agent_cpu: sys::cpu_time(own).unwrap_or_default(),
+            worker_cpu: self.workers.iter().map(|worker| worker.cpu()).sum(),
+            agent_memory_bytes: procfs::resident_bytes(own).unwrap_or(0),
+            worker_memory_bytes: self
+                .workers
+                .iter()
+                .map(|worker| worker.resident_bytes())
+                .sum(),
+            map_memory_bytes: self.map_bytes,
+            worker_restarts: self.workers.iter().map(|worker| worker.failures()).sum(),
+            ..totals.unwrap_or_default()
+        }
+    }
+
+    /// The samples that have reached a profile so far. Cheaper than [`Self::health`].
+    pub fn samples(&self) -> u64 {
+        self.totals.lock().map_or(0, |totals| totals.samples())
+    }
+
+    /// Present when the scope is a set of processes.
+    pub(crate) fn members(&self) -> Option<&Members> {
+        self.members.as_ref()
+    }
+}
+
+impl Drop for Collector {
+    fn drop(&mut self) {
+        self.control.stop();
+        for thread in self.threads.drain(..) {
+            // A panic has been reported already.
+            let _ = thread.join();
+        }
+    }
+}
+
+fn spawn(name: &str, run: impl FnOnce() + Send + 'static) -> std::io::Result<JoinHandle<()>> {
+    thread::Builder::new().name(name.into()).spawn(|| {
+        // Without the right to this, a brief program's files are only less often found.
+        let _ = rustix::process::setpriority_process(Some(rustix::thread::gettid()), NICENESS);
+        run();
+    })
+}

@@ -2,6 +2,8 @@
 
 use std::path::PathBuf;
 
+use anyhow::{Result, ensure};
+
 /// The highest sampling frequency, in samples a second on each CPU.
 pub const MAX_FREQUENCY: u32 = 20_000;
 
@@ -10,6 +12,22 @@ pub struct Settings {
     pub scope: Scope,
     /// Samples a second on each CPU, from 1 to [`MAX_FREQUENCY`].
     pub frequency: u32,
+    /// Run even on a kernel whose version is known to freeze under a profiler.
+    pub allow_unsafe_kernel: bool,
+}
+
+impl Settings {
+    pub(super) fn check(&self) -> Result<()> {
+        ensure!(
+            (1..=MAX_FREQUENCY).contains(&self.frequency),
+            "the frequency must be from 1 to {MAX_FREQUENCY} Hz"
+        );
+        Ok(())
+    }
+
+    pub(crate) fn period_nanos(&self) -> u64 {
+        1_000_000_000 / u64::from(self.frequency)
+    }
 }
 
 /// The processes to sample. The kernel does the filtering.

@@ -1,0 +1,177 @@
+//! Loading the programs, and handing each stage its maps.
+
+use std::os::fd::AsFd;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context, Result, anyhow, bail};
+use aya::maps::Map;
+use aya::programs::{PerfEvent, ProgramError, RawTracePoint};
+use aya::{Ebpf, EbpfLoader};
+use profiler_common::abi::{Config, PID_LIMIT, scope};
+use rustix::time::{ClockId, clock_getres};
+
+use super::{BlockStore, KernelNames, Members, Sampler, host, layout};
+use crate::collect::{Scope, Settings};
+use crate::sys::{self, CpuTimer, Plain, SharedWords};
+
+#[cfg(target_arch = "x86_64")]
+static OBJECT: &[u8] = aya::include_bytes_aligned!("../../../profiler-ebpf/objects/x86_64.o");
+#[cfg(target_arch = "aarch64")]
+static OBJECT: &[u8] = aya::include_bytes_aligned!("../../../profiler-ebpf/objects/aarch64.o");
+
+const MIB: u32 = 1 << 20;
+
+pub struct Loaded {
+    pub sampler: Sampler,
+    pub blocks: BlockStore,
+    pub kernel_names: KernelNames,
+    /// Present when the scope is a set of processes.
+    pub members: Option<Members>,
+    pub map_bytes: u64,
+}
+
+/// Loads everything and starts sampling.
+pub fn load(settings: &Settings) -> Result<Loaded> {
+    host::check_privileges()?;
+    if !settings.allow_unsafe_kernel {
+        host::check_kernel_is_safe()?;
+    }
+    let cpus = aya::util::nr_cpus().map_err(|(path, error)| anyhow!("{path}: {error}"))? as u32;
+    let config = configure(settings, cpus)?;
+    let by_pid = config.scope == scope::PROCESSES;
+    // More CPUs run more distinct code.
+    let arena_bytes = (5 * MIB + cpus * MIB / 2).min(32 * MIB);
+    let member_words = if by_pid { PID_LIMIT / 64 } else { 1 };
+    let level = log::max_level() as u8;
+    let is_logging = log::max_level() >= log::Level::Debug;
+
+    // aya would parse all of the kernel's types here, for relocations that Rust never emits.
+    let mut ebpf = sys::without_files(EbpfLoader::new)
+        .override_global("CONFIG", &Plain(config), true)
+        .override_global(aya_log::LEVEL, &level, true)
+        .map_max_entries("RECORDS", config.ring_bytes as u32)
+        .map_max_entries("ARENA", arena_bytes / 8)
+        .map_max_entries("BLOCKS", BlockStore::capacity(arena_bytes as usize) as u32)
+        .map_max_entries("MEMBERS", member_words)
+        .map_max_entries("AYA_LOGS", if is_logging { MIB / 8 } else { 1 })
+        .load(OBJECT)
+        .context(REFUSED)?;
+
+    let sample = <&mut PerfEvent>::try_from(program(&mut ebpf, "sample")?)?;
+    sample.load().map_err(explain)?;
+    let sample = sample.fd()?.try_clone()?;
+    load_raw_tracepoint(&mut ebpf, KernelNames::PROGRAM)?;
+
+    let timer_bytes = u64::from(cpus) * CpuTimer::RING_BYTES as u64;
+    let map_bytes = ebpf.maps().map(|(_, map)| memory_of(map)).sum::<u64>() + timer_bytes;
+
+    let mut members = None;
+    if let Scope::Processes(pids) = &settings.scope {
+        load_raw_tracepoint(&mut ebpf, "inherit_scope")?
+            .attach("sched_process_fork")
+            .context("cannot follow new processes: the kernel lacks CONFIG_BPF_EVENTS")?;
+        let words = share(&take_map(&mut ebpf, "MEMBERS")?, member_words * 8)?;
+        members.insert(Members(Arc::new(words))).add_trees(pids)?;
+    }
+
+    let arena = share(&take_map(&mut ebpf, "ARENA")?, arena_bytes)?;
+    Ok(Loaded {
+        blocks: BlockStore::new(arena, take_map(&mut ebpf, "BLOCKS")?.try_into()?),
+        sampler: Sampler::start(&mut ebpf, sample, cpus, config.period_nanos)?,
+        kernel_names: KernelNames::new(ebpf)?,
+        members,
+        map_bytes,
+    })
+}
+
+fn configure(settings: &Settings, cpus: u32) -> Result<Config> {
+    let (scope, (cgroup_hierarchy, cgroup_id)) = match &settings.scope {
+        Scope::Machine => (scope::MACHINE, (0, 0)),
+        Scope::Processes(_) => (scope::PROCESSES, (0, 0)),
+        Scope::Cgroup(directory) => (scope::CGROUP, super::scope::identify_cgroup(directory)?),
+    };
+    let period_nanos = settings.period_nanos();
+    // A changed period starts afresh, and a throttled timer waits for the scheduler's next tick.
+    let tick = Duration::try_from(clock_getres(ClockId::MonotonicCoarse))?;
+    let max_weight_nanos = period_nanos * 21 / 10 + tick.as_nanos() as u64;
+    // Room for 30 ms of misses with 64 KiB of stack each.
+    let ring_bytes = u64::from(cpus) * u64::from(settings.frequency) * 2048;
+    Ok(Config {
+        period_nanos,
+        max_weight_nanos,
+        address_mask: host::address_mask(),
+        ring_bytes: ring_bytes
+            .next_power_of_two()
+            .clamp(MIB.into(), (32 * MIB).into()),
+        cgroup_id,
+        cgroup_hierarchy,
+        scope,
+        pid_namespace: host::pid_namespace()?,
+        padding: 0,
+        layout: layout::read()?,
+    })
+}
+
+const REFUSED: &str = "the kernel refused the BPF program. It needs Linux 5.17 or later with \
+    CONFIG_BPF_SYSCALL, and root in the host's user namespace, with no seccomp or LSM rule \
+    against bpf()";
+
+/// The verifier's log runs to thousands of lines, so it is kept for debugging.
+fn explain(error: ProgramError) -> anyhow::Error {
+    let ProgramError::LoadError {
+        io_error,
+        verifier_log,
+    } = error
+    else {
+        return anyhow!(error).context(REFUSED);
+    };
+    log::debug!("{verifier_log}");
+    let lockdown = std::fs::read_to_string("/sys/kernel/security/lockdown").unwrap_or_default();
+    if lockdown.contains("[confidentiality]") {
+        return anyhow!("the kernel's lockdown forbids profiling. Boot with lockdown=integrity");
+    }
+    let log = verifier_log.to_string();
+    let is_summary = |line: &&str| {
+        ["processed ", "stack depth", "verification time"]
+            .iter()
+            .any(|start| line.starts_with(start))
+    };
+    let cause = log
+        .lines()
+        .rfind(|line| !line.is_empty() && !is_summary(line))
+        .unwrap_or_default();
+    anyhow!("{cause} ({io_error}). PROFILER_LOG=debug shows the whole log").context(REFUSED)
+}
+
+fn program<'a>(ebpf: &'a mut Ebpf, name: &str) -> Result<&'a mut aya::programs::Program> {
+    ebpf.program_mut(name)
+        .with_context(|| format!("the BPF object has no program {name}"))
+}
+
+fn load_raw_tracepoint<'a>(ebpf: &'a mut Ebpf, name: &str) -> Result<&'a mut RawTracePoint> {
+    let program = <&mut RawTracePoint>::try_from(program(ebpf, name)?)?;
+    program.load().map_err(explain)?;
+    Ok(program)
+}
+
+pub(super) fn take_map(ebpf: &mut Ebpf, name: &str) -> Result<Map> {
+    ebpf.take_map(name)
+        .with_context(|| format!("the BPF object has no map {name}"))
+}
+
+fn share(map: &Map, bytes: u32) -> Result<SharedWords> {
+    let Map::Array(data) = map else {
+        bail!("only an array can be shared with BPF");
+    };
+    SharedWords::map(data.fd().as_fd(), bytes as usize).context("cannot map a BPF array")
+}
+
+fn memory_of(map: &Map) -> u64 {
+    match map {
+        Map::Array(data) | Map::PerCpuArray(data) | Map::HashMap(data) | Map::RingBuf(data) => {
+            crate::process::procfs::locked_bytes(data.fd().as_fd()).unwrap_or(0)
+        }
+        _ => 0,
+    }
+}

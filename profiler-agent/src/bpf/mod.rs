@@ -1,0 +1,21 @@
+//! The agent's side of the BPF programs, and its only use of aya.
+
+mod btf;
+mod host;
+mod kernel_names;
+mod layout;
+mod load;
+mod records;
+mod sampler;
+mod scope;
+mod side_band;
+mod tables;
+
+pub use host::address_mask;
+pub use kernel_names::KernelNames;
+pub use load::load;
+pub use records::{CgroupPath, RawSample};
+pub use sampler::{Batch, Sampler};
+pub use scope::Members;
+pub use side_band::{Change, Event};
+pub use tables::BlockStore;

@@ -1,0 +1,129 @@
+//! `profiler record`: one profile, with no agent.
+
+mod command;
+mod session;
+mod verdict;
+
+use std::ffi::OsString;
+use std::io::{self, Write};
+use std::path::PathBuf;
+use std::process::ExitCode;
+use std::time::Duration;
+
+use anyhow::{Result, bail};
+use clap::value_parser;
+use profiler_store::format::Format;
+use rustix::process::Resource;
+
+use super::output::{self, OutputArgs, Owner};
+use crate::collect::{Collector, MAX_FREQUENCY, Scope, Settings};
+use command::Launcher;
+use session::Session;
+
+/// Profile a command, running processes, a cgroup or, with none of those, the whole machine
+#[derive(clap::Args, Debug)]
+pub struct Args {
+    /// Profile this process and its descendants (repeatable)
+    #[arg(short, long, value_delimiter = ',', conflicts_with_all = ["cgroup", "command"])]
+    pid: Vec<u32>,
+
+    /// Profile the processes in this cgroup and below it
+    #[arg(long, value_name = "DIR", conflicts_with = "command")]
+    cgroup: Option<PathBuf>,
+
+    /// Stop after this long, such as `30s` or `2m` [default: at the target's end, or Ctrl-C]
+    #[arg(short, long, value_parser = parse_duration)]
+    duration: Option<Duration>,
+
+    /// Samples a second on each CPU
+    #[arg(short = 'F', long, value_name = "HZ", default_value_t = 997)]
+    #[arg(value_parser = value_parser!(u32).range(1..=i64::from(MAX_FREQUENCY)))]
+    frequency: u32,
+
+    /// Run the command N times, to gather enough samples from a brief one
+    #[arg(long, value_name = "N", requires = "command", value_parser = value_parser!(u32).range(1..))]
+    repeat: Option<u32>,
+
+    /// Run even on a kernel version that is known to freeze under a profiler
+    #[arg(long)]
+    allow_unsafe_kernel: bool,
+
+    #[command(flatten)]
+    output: OutputArgs,
+
+    /// The command to run, as the user who called sudo. Its exit status is passed on
+    #[arg(trailing_var_arg = true)]
+    command: Vec<OsString>,
+}
+
+/// A bare number is seconds.
+fn parse_duration(text: &str) -> Result<Duration> {
+    let duration = match text.trim().parse() {
+        Ok(seconds) => Duration::try_from_secs_f64(seconds)?,
+        Err(_) => humantime::parse_duration(text)?,
+    };
+    if duration.is_zero() {
+        bail!("it must be longer than zero");
+    }
+    Ok(duration)
+}
+
+pub fn run(args: Args) -> Result<ExitCode> {
+    let caller = command::sudo_caller();
+    let owner = caller.as_ref().map(|caller| Owner {
+        uid: caller.uid,
+        gid: caller.gid,
+    });
+    let outputs = args.output.check(owner)?;
+    let scope = match args.cgroup {
+        Some(directory) => Scope::Cgroup(directory),
+        None if args.pid.is_empty() && args.command.is_empty() => Scope::Machine,
+        None => Scope::Processes(args.pid.clone()),
+    };
+    // The collector raises this limit, and some programs break above the usual one.
+    let descriptors = rustix::process::getrlimit(Resource::Nofile);
+    let collector = Collector::start(Settings {
+        scope: scope.clone(),
+        frequency: args.frequency,
+        allow_unsafe_kernel: args.allow_unsafe_kernel,
+    })?;
+
+    let mut session = Session::start(&collector, args.duration)?;
+    let mut runs = None;
+    if let Some(members) = collector.members().filter(|_| !args.command.is_empty()) {
+        let launcher = Launcher::new(
+            &args.command,
+            caller,
+            descriptors,
+            members,
+            outputs.uses_stdout(),
+        );
+        let ran = session.run_command(launcher, args.repeat.unwrap_or(1))?;
+        if ran.count == 0 {
+            return Ok(ran.exit_code);
+        }
+        runs = Some(ran);
+    } else {
+        session.watch(&scope)?;
+    }
+    let profile = session.finish()?;
+    let health = collector.health();
+    drop(collector);
+
+    let written = outputs.write(&profile);
+    if !outputs.uses_stdout() && !profile.samples.is_empty() {
+        let mut table = Vec::new();
+        Format::Table.write(&profile, &mut table)?;
+        output::print(&table)?;
+    }
+    written?;
+    let mut verdict = verdict::describe(&profile, &health, runs.as_ref());
+    verdict.extend(
+        outputs
+            .files()
+            .map(|path| format!("Wrote {}\n", path.display())),
+    );
+    // With standard error closed, the profile still stands.
+    let _ = io::stderr().write_all(verdict.as_bytes());
+    Ok(runs.map_or(ExitCode::SUCCESS, |runs| runs.exit_code))
+}

@@ -1,0 +1,159 @@
+//! The thread that empties the kernel's rings into a bounded queue.
+
+use std::os::fd::{AsFd, OwnedFd};
+use std::sync::Arc;
+use std::sync::atomic::Ordering::SeqCst;
+use std::sync::atomic::{AtomicBool, AtomicUsize};
+use std::sync::mpsc::Sender;
+
+use anyhow::Result;
+use profiler_store::Weight;
+use rustix::event::EventfdFlags;
+
+use super::health::Losses;
+use crate::bpf::{Batch, Change, Event, Members, RawSample, Sampler};
+
+/// Past the first limit, samples lose their copies of the stack. Past the second, they are dropped.
+const QUEUE_BYTES_FOR_STACKS: usize = 48 << 20;
+const QUEUE_BYTES: usize = 64 << 20;
+/// An event, with a typical path.
+const EVENT_BYTES: usize = size_of::<Event>() + 128;
+
+/// How other threads steer the reader.
+pub struct Control {
+    bell: OwnedFd,
+    wants_cut: AtomicBool,
+    wants_stop: AtomicBool,
+}
+
+impl Control {
+    pub fn new() -> Result<Self> {
+        Ok(Self {
+            bell: rustix::event::eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)?,
+            wants_cut: false.into(),
+            wants_stop: false.into(),
+        })
+    }
+
+    /// Ends the window after every sample that has been taken so far.
+    pub fn cut(&self) {
+        self.ring(&self.wants_cut);
+    }
+
+    pub fn stop(&self) {
+        self.ring(&self.wants_stop);
+    }
+
+    fn ring(&self, wish: &AtomicBool) {
+        wish.store(true, SeqCst);
+        // It fails only when the counter is full, and then the bell is ringing already.
+        let _ = rustix::io::write(&self.bell, &1u64.to_ne_bytes());
+    }
+}
+
+/// One entry of the queue, which gives back its room when dropped.
+pub struct Delivery {
+    pub batch: Batch,
+    /// Since the start, and up to date when the window ends.
+    pub losses: Losses,
+    pub ends_window: bool,
+    bytes: usize,
+    queued_bytes: Arc<AtomicUsize>,
+}
+
+impl Drop for Delivery {
+    fn drop(&mut self) {
+        self.queued_bytes.fetch_sub(self.bytes, SeqCst);
+    }
+}
+
+pub struct Reader {
+    sampler: Sampler,
+    members: Option<Members>,
+    control: Arc<Control>,
+    queued_bytes: Arc<AtomicUsize>,
+    losses: Losses,
+    /// Events dropped here, of which the walker has yet to be told.
+    dropped_events: u64,
+}
+
+impl Reader {
+    pub fn new(sampler: Sampler, members: Option<Members>, control: Arc<Control>) -> Result<Self> {
+        sampler.wake_on(control.bell.as_fd())?;
+        Ok(Self {
+            sampler,
+            members,
+            control,
+            queued_bytes: Arc::default(),
+            losses: Losses::default(),
+            dropped_events: 0,
+        })
+    }
+
+    pub fn run(mut self, queue: &Sender<Delivery>) {
+        let own_pid = std::process::id();
+        loop {
+            self.sampler.wait();
+            // It fails only when the bell has not rung.
+            let _ = rustix::io::read(&self.control.bell, &mut [0; 8]);
+            if self.control.wants_stop.load(SeqCst) {
+                return;
+            }
+            let ends_window = self.control.wants_cut.swap(false, SeqCst);
+            // A command that we start joins the scope just after its fork.
+            let members = self.members.as_ref();
+            let is_wanted =
+                |pid| members.is_none_or(|members| members.contains(pid) || pid == own_pid);
+            let mut batch = self.sampler.read(is_wanted);
+            if ends_window {
+                self.losses.ring_full = self.sampler.lost();
+            }
+            let bytes = self.fit_in_queue(&mut batch);
+            if bytes == 0 && !ends_window {
+                continue;
+            }
+            self.queued_bytes.fetch_add(bytes, SeqCst);
+            let delivery = Delivery {
+                batch,
+                losses: self.losses,
+                ends_window,
+                bytes,
+                queued_bytes: self.queued_bytes.clone(),
+            };
+            if queue.send(delivery).is_err() {
+                return;
+            }
+        }
+    }
+
+    /// Sheds what there is no room for, and returns the size of the rest.
+    fn fit_in_queue(&mut self, batch: &mut Batch) -> usize {
+        let queued = self.queued_bytes.load(SeqCst);
+        if queued > QUEUE_BYTES {
+            self.dropped_events += std::mem::take(&mut batch.events).len() as u64;
+            for sample in batch.samples.drain(..) {
+                let nanos = sample.record.weight_nanos;
+                self.losses.queue_full += Weight { count: 1, nanos };
+            }
+            return 0;
+        }
+        if queued > QUEUE_BYTES_FOR_STACKS {
+            batch
+                .samples
+                .iter_mut()
+                .for_each(|sample| sample.resume = None);
+        }
+        if self.dropped_events > 0 {
+            let change = Change::Lost(std::mem::take(&mut self.dropped_events));
+            batch.events.insert(
+                0,
+                Event {
+                    time_nanos: 0,
+                    pid: 0,
+                    change,
+                },
+            );
+        }
+        batch.samples.iter().map(RawSample::bytes).sum::<usize>() + batch.events.len() * EVENT_BYTES
+    }
+}

@@ -1,0 +1,147 @@
+//! The thread that follows processes, finishes walks and sums stacks.
+
+use std::sync::mpsc::{Receiver, Sender};
+use std::sync::{Arc, Mutex};
+
+use profiler_store::Weight;
+
+use super::finish::Finisher;
+use super::health::{Losses, Totals};
+use super::reader::Delivery;
+use super::rules::Rules;
+use super::{Site, Window};
+use crate::bpf::{Batch, BlockStore, Change, Event, Members, RawSample};
+use crate::labels::Labeller;
+use crate::process::{Modules, Opener, Processes};
+use crate::worker::Worker;
+
+pub struct Walker {
+    processes: Processes,
+    modules: Modules,
+    rules: Rules,
+    labeller: Labeller,
+    window: Window,
+    /// Until its `exec`, a child of this process is ourselves on the way to starting a command.
+    launcher: Option<u32>,
+    table_versions: u32,
+    /// The time of the latest sample or event.
+    now_nanos: u64,
+    totals: Totals,
+    shared_totals: Arc<Mutex<Totals>>,
+}
+
+impl Walker {
+    pub fn new(
+        blocks: BlockStore,
+        mut worker: Worker,
+        members: Option<&Members>,
+        shared_totals: Arc<Mutex<Totals>>,
+    ) -> Self {
+        let own = std::process::id();
+        Self {
+            processes: Processes::default(),
+            modules: Modules::new(&mut worker),
+            rules: Rules::new(blocks, worker),
+            labeller: Labeller::new(),
+            window: Window::starting_now(),
+            launcher: members
+                .filter(|members| !members.contains(own))
+                .map(|_| own),
+            table_versions: 0,
+            now_nanos: 0,
+            totals: Totals::default(),
+            shared_totals,
+        }
+    }
+
+    pub fn run(mut self, queue: &Receiver<Delivery>, windows: &Sender<Window>) {
+        let mut reported = Losses::default();
+        for mut delivery in queue {
+            self.take_batch(std::mem::take(&mut delivery.batch));
+            self.totals.losses = delivery.losses;
+            if let Ok(mut shared) = self.shared_totals.lock() {
+                shared.clone_from(&self.totals);
+            }
+            if delivery.ends_window {
+                let window = self
+                    .window
+                    .end(delivery.losses.since(&reported), &self.modules);
+                reported = delivery.losses;
+                if windows.send(window).is_err() {
+                    return;
+                }
+                self.processes.sweep(self.now_nanos);
+                self.modules.end_window();
+            }
+        }
+    }
+
+    fn take_batch(&mut self, Batch { samples, events }: Batch) {
+        let mut events = events.into_iter().peekable();
+        for sample in samples {
+            let time_nanos = sample.record.header.time_nanos;
+            while let Some(event) = events.next_if(|event| event.time_nanos <= time_nanos) {
+                self.take_event(event);
+            }
+            self.take_sample(sample);
+        }
+        events.for_each(|event| self.take_event(event));
+    }
+
+    fn take_event(&mut self, event: Event) {
+        if let Change::Lost(count) = event.change {
+            self.totals.lost_events += count;
+        }
+        self.now_nanos = self.now_nanos.max(event.time_nanos);
+        self.processes.apply(event);
+    }
+
+    fn take_sample(&mut self, mut sample: RawSample) {
+        let record = sample.record;
+        self.now_nanos = self.now_nanos.max(record.header.time_nanos);
+        let mut process = self.processes.take(&sample);
+        if process.is_forked && self.launcher == Some(process.parent) {
+            return self.processes.put_back(record.pid, process);
+        }
+
+        let kernel_sites = sample.kernel_frames().iter().enumerate();
+        // All but the first are return addresses.
+        let kernel_sites = kernel_sites.map(|(n, address)| address.wrapping_sub((n > 0).into()));
+        kernel_sites.for_each(|address| self.window.push(Site::Kernel(address)));
+        let mut finisher = Finisher::new(
+            &sample,
+            Opener {
+                pid: record.pid,
+                tid: record.tid,
+                parent: process.parent,
+                mount_namespace: process.mount_namespace,
+                others: &self.processes,
+            },
+            (&mut process.space, &mut process.table),
+            (&mut self.modules, &mut self.rules, &mut self.window),
+        );
+        let outcome = finisher.finish();
+        let executable = process
+            .labels
+            .lacks_executable()
+            .then(|| finisher.executable())
+            .flatten();
+
+        let labels = self
+            .labeller
+            .labels(&mut process.labels, &mut sample, executable);
+        let weight = Weight {
+            count: 1,
+            nanos: record.weight_nanos,
+        };
+        self.window.add_stack(labels, outcome.ending, weight);
+        self.totals.endings[outcome.ending as usize] += 1;
+        self.totals.unwound_in_kernel += u64::from(outcome.is_from_kernel);
+
+        let (placement, blocks) = (process.labels.placement, &mut self.rules.blocks);
+        process
+            .table
+            .write(&record, placement, &mut self.table_versions, blocks);
+        self.processes.put_back(record.pid, process);
+    }
+}

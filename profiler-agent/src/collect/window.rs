@@ -1,0 +1,141 @@
+//! The samples between two drains, summed by stack and not yet named.
+
+use std::sync::Arc;
+use std::time::{Instant, SystemTime, UNIX_EPOCH};
+
+use foldhash::HashMap;
+use profiler_common::unwind::Ending;
+use profiler_store::{Labels, Location, Profile, ProfileBuilder, Sample, Weight};
+
+use crate::process::{Module, Modules, OpenFile};
+
+/// An instruction that was on some stack.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Site {
+    /// This address must not leave the process.
+    Kernel(u64),
+    User {
+        module: u32,
+        /// As in [`Location::address`].
+        address: u64,
+        /// False for an instruction that was interrupted.
+        is_call: bool,
+    },
+}
+
+pub struct Window {
+    started: Instant,
+    start_unix_nanos: i64,
+    duration_nanos: u64,
+    lost: Weight,
+    pub sites: Vec<Site>,
+    site_numbers: HashMap<Site, u32>,
+    /// The modules of the sites, each with its file if that could be opened.
+    pub modules: HashMap<u32, (Arc<Module>, Option<Arc<OpenFile>>)>,
+    label_sets: Vec<Arc<Labels>>,
+    /// By address, which cannot be reused while `label_sets` holds the value.
+    label_numbers: HashMap<usize, u32>,
+    /// Keyed by the numbers of the sites, leaf first, then of the labels, then of the ending.
+    stacks: HashMap<Box<[u32]>, Weight>,
+    /// The key being built.
+    key: Vec<u32>,
+}
+
+impl Window {
+    pub(super) fn starting_now() -> Self {
+        let since_epoch = SystemTime::now()
+            .duration_since(UNIX_EPOCH)
+            .unwrap_or_default();
+        Self {
+            started: Instant::now(),
+            start_unix_nanos: since_epoch.as_nanos() as i64,
+            duration_nanos: 0,
+            lost: Weight::default(),
+            sites: Vec::new(),
+            site_numbers: HashMap::default(),
+            modules: HashMap::default(),
+            label_sets: Vec::new(),
+            label_numbers: HashMap::default(),
+            stacks: HashMap::default(),
+            key: Vec::new(),
+        }
+    }
+
+    pub(super) fn add_module(&mut self, module: &Arc<Module>) {
+        self.modules
+            .entry(module.id)
+            .or_insert_with(|| (module.clone(), None));
+    }
+
+    /// Adds a caller to the stack being built.
+    pub(super) fn push(&mut self, site: Site) {
+        self.key
+            .push(*self.site_numbers.entry(site).or_insert_with(|| {
+                self.sites.push(site);
+                self.sites.len() as u32 - 1
+            }));
+    }
+
+    /// Counts the stack that has been built, and starts the next.
+    pub(super) fn add_stack(&mut self, labels: Arc<Labels>, ending: Ending, weight: Weight) {
+        let labels = *self
+            .label_numbers
+            .entry(Arc::as_ptr(&labels).addr())
+            .or_insert_with(|| {
+                self.label_sets.push(labels);
+                self.label_sets.len() as u32 - 1
+            });
+        self.key.extend([labels, ending as u32]);
+        match self.stacks.get_mut(&self.key[..]) {
+            Some(sum) => *sum += weight,
+            None => drop(self.stacks.insert(self.key[..].into(), weight)),
+        }
+        self.key.clear();
+    }
+
+    /// Returns what has been gathered, and starts afresh.
+    pub(super) fn end(&mut self, lost: Weight, modules: &Modules) -> Self {
+        let mut ended = std::mem::replace(self, Self::starting_now());
+        ended.duration_nanos = (self.started - ended.started).as_nanos() as u64;
+        ended.lost = lost;
+        for (module, file) in ended.modules.values_mut() {
+            *file = modules.file(module).cloned();
+        }
+        ended
+    }
+
+    /// `locations` has one for each of [`Self::sites`].
+    pub(super) fn into_profile(self, locations: Vec<Arc<Location>>, period_nanos: u64) -> Profile {
+        // Kernel sites in one function become one location, so their stacks are summed again.
+        let mut builder = ProfileBuilder::new();
+        let locations: Vec<_> = locations
+            .into_iter()
+            .map(|location| builder.intern_location(location))
+            .collect();
+        let labels: Vec<_> = self
+            .label_sets
+            .into_iter()
+            .map(|labels| builder.intern_labels(labels))
+            .collect();
+        let reasons: Vec<Option<Arc<str>>> = (Ending::ALL.iter())
+            .map(|&ending| (ending != Ending::Root).then(|| ending.reason().into()))
+            .collect();
+        for (key, weight) in self.stacks {
+            if let [sites @ .., label_set, ending] = &*key {
+                builder.add_sample(Sample {
+                    labels: labels[*label_set as usize],
+                    stack: sites.iter().map(|&site| locations[site as usize]).collect(),
+                    truncated: reasons[*ending as usize].clone(),
+                    weight,
+                });
+            }
+        }
+        Profile {
+            start_unix_nanos: self.start_unix_nanos,
+            duration_nanos: self.duration_nanos,
+            period_nanos,
+            lost: self.lost,
+            ..builder.build()
+        }
+    }
+}

@@ -1,0 +1,159 @@
+//! The executable memory of one process.
+
+use std::collections::BTreeMap;
+use std::ffi::OsStr;
+use std::ops::Range;
+use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
+use std::sync::{Arc, OnceLock};
+
+use super::{Module, procfs};
+
+/// A device's major and minor numbers, and an inode number.
+pub type Inode = (u32, u32, u64);
+
+#[derive(Clone)]
+pub struct Mapping {
+    pub addresses: Range<u64>,
+    pub file_offset: u64,
+    /// Shared by the pieces that a mapping is cut into, and by forked children.
+    pub source: Arc<Source>,
+}
+
+/// What was mapped, as the kernel told it. That is a hint for finding the file, not its identity.
+pub struct Source {
+    pub inode: Inode,
+    pub path: Box<Path>,
+    /// When it was mapped or, for one from `/proc`, seen.
+    pub time_nanos: u64,
+    /// Set once the file has been opened and identified.
+    pub module: OnceLock<Arc<Module>>,
+}
+
+impl Source {
+    pub fn is_file(&self) -> bool {
+        // Shared anonymous memory has an inode.
+        self.inode.2 != 0 && &*self.path != Path::new("/dev/zero")
+    }
+}
+
+impl Mapping {
+    pub fn new(
+        addresses: Range<u64>,
+        file_offset: u64,
+        inode: Inode,
+        path: &[u8],
+        time_nanos: u64,
+    ) -> Self {
+        let path = path.strip_suffix(b" (deleted)").unwrap_or(path);
+        let source = Source {
+            inode,
+            path: Path::new(OsStr::from_bytes(path)).into(),
+            time_nanos,
+            module: OnceLock::new(),
+        };
+        Self {
+            addresses,
+            file_offset,
+            source: Arc::new(source),
+        }
+    }
+
+    pub fn file_offset_of(&self, address: u64) -> u64 {
+        self.file_offset
+            .wrapping_add(address - self.addresses.start)
+    }
+}
+
+#[derive(Clone, Default)]
+pub struct AddressSpace {
+    /// By start address. None overlap.
+    mappings: BTreeMap<u64, Mapping>,
+    executable: Option<Mapping>,
+    /// When `/proc` may next be asked for a mapping that is not here.
+    pub next_reread_nanos: u64,
+}
+
+impl AddressSpace {
+    /// The mappings of a task now, unless it has stopped running the program with this stack.
+    pub fn read(task: u32, start_stack: Option<u64>) -> Option<Self> {
+        let mappings = procfs::executable_mappings(task)?;
+        // Read second, so that an `exec` in between is seen.
+        let stat = procfs::Stat::read(task)?;
+        if mappings.is_empty() || start_stack.is_some_and(|start| start != stat.start_stack) {
+            return None;
+        }
+        let mut space = Self::default();
+        space.mappings.extend(
+            mappings
+                .into_iter()
+                .map(|mapping| (mapping.addresses.start, mapping)),
+        );
+        space.executable = space.find(stat.start_code).cloned();
+        Some(space)
+    }
+
+    pub fn find(&self, address: u64) -> Option<&Mapping> {
+        let (_, mapping) = self.mappings.range(..=address).next_back()?;
+        mapping.addresses.contains(&address).then_some(mapping)
+    }
+
+    /// A mapping of the program's own file.
+    pub fn executable(&self) -> Option<&Mapping> {
+        self.executable.as_ref()
+    }
+
+    /// Adds a mapping in place of whatever it overlaps.
+    pub fn map(&mut self, mapping: Mapping) {
+        let Range { start, end } = mapping.addresses;
+        // `exec` maps the program before its interpreter.
+        if self.executable.is_none() && mapping.source.is_file() {
+            self.executable = Some(mapping.clone());
+        }
+        if let Some(mut after) = self.find(end).cloned() {
+            after.file_offset = after.file_offset_of(end);
+            after.addresses.start = end;
+            self.mappings.insert(end, after);
+        }
+        self.mappings
+            .extract_if(start..end, |_, _| true)
+            .for_each(drop);
+        if let Some((_, before)) = self.mappings.range_mut(..start).next_back() {
+            before.addresses.end = before.addresses.end.min(start);
+        }
+        self.mappings.insert(start, mapping);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn each_address_belongs_to_its_latest_mapping() {
+        let mut random = fastrand::Rng::with_seed(1);
+        let mut space = AddressSpace::default();
+        let mut expected = [None; 64];
+        for inode in 1..2000 {
+            let start = random.u64(0..63);
+            let addresses = start..random.u64(start + 1..64).min(start + 12);
+            space.map(Mapping::new(
+                addresses.clone(),
+                100,
+                (0, 0, inode),
+                b"/a",
+                0,
+            ));
+            for address in addresses {
+                expected[address as usize] = Some((inode, 100 + address - start));
+            }
+            for (address, expected) in (0..).zip(expected) {
+                let found = space.find(address);
+                assert_eq!(
+                    found.map(|m| (m.source.inode.2, m.file_offset_of(address))),
+                    expected
+                );
+            }
+        }
+    }
+}

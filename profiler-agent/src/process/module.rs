@@ -1,0 +1,246 @@
+//! Executable files, known by their content and shared by all the processes that map them.
+
+use std::fs::File;
+use std::io::{self, Read};
+use std::os::fd::AsFd;
+use std::os::unix::fs::FileExt;
+use std::path::Path;
+use std::sync::{Arc, Weak};
+
+use foldhash::HashMap;
+use profiler_common::unwind::{Arch, Ending, Rule};
+use profiler_inspect::{Facts, Machine};
+use rustix::fs::MemfdFlags;
+
+use super::open::Version;
+use super::{Mapping, OpenFile, Opener};
+use crate::worker::{Request, Worker};
+use crate::{NATIVE_MACHINE, Native, sys};
+
+/// A small file is copied, since a build may overwrite it before its frames have been named.
+const MAX_COPIED_FILE_BYTES: u64 = 256 << 10;
+const MAX_COPIED_BYTES_IN_WINDOW: u64 = 32 << 20;
+/// Modules that no process maps are kept, with their rules and names, until there are this many.
+const MAX_MODULES: usize = 4096;
+
+pub struct Module {
+    /// Never zero, and not reused until 2^32 others have come and gone.
+    pub id: u32,
+    pub info: Arc<profiler_store::Module>,
+    pub code: Code,
+}
+
+pub enum Code {
+    /// An ELF file, with rules and names of its own.
+    File(Facts),
+    /// Code that was generated, or whose file is of no use. One rule covers all of it.
+    Opaque(Rule),
+}
+
+impl Module {
+    pub fn facts(&self) -> Option<&Facts> {
+        match &self.code {
+            Code::File(facts) => Some(facts),
+            Code::Opaque(_) => None,
+        }
+    }
+
+    /// The ELF address of a byte of code or, failing that, its offset.
+    pub fn address_of(&self, file_offset: u64) -> u64 {
+        let address = self.facts().and_then(|facts| facts.address_of(file_offset));
+        address.unwrap_or(file_offset)
+    }
+
+    /// The rule for all of the module, unless it has a table of them.
+    pub fn only_rule(&self) -> Option<Rule> {
+        match &self.code {
+            Code::File(facts) if facts.machine == NATIVE_MACHINE => None,
+            Code::File(facts) if facts.machine == Machine::Any32Bit => {
+                Some(Rule::end(Ending::Process32Bit))
+            }
+            Code::File(_) => Some(Rule::end(Ending::UnreadableFile)),
+            Code::Opaque(rule) => Some(*rule),
+        }
+    }
+}
+
+#[derive(PartialEq, Eq, Hash)]
+enum Identity {
+    Content(u128),
+    Opaque(Rule),
+}
+
+/// The modules, and descriptors for those in use.
+///
+/// A descriptor keeps a mount busy, so none outlives the window after its last use, and each window
+/// reopens the file through a process that still runs it.
+#[derive(Default)]
+pub struct Modules {
+    known: HashMap<(Identity, Arc<str>), Arc<Module>>,
+    by_version: HashMap<(Version, Box<Path>), Weak<Module>>,
+    last_id: u32,
+    files: HashMap<u32, Option<Arc<OpenFile>>>,
+    previous_files: HashMap<u32, Option<Arc<OpenFile>>>,
+    copied_bytes: u64,
+    vdso: Option<(Arc<Module>, Arc<OpenFile>)>,
+}
+
+impl Modules {
+    pub fn new(worker: &mut Worker) -> Self {
+        let mut modules = Self::default();
+        // A kernel can be booted without one.
+        if let Ok(file) = sys::own_vdso().and_then(copy_to_memory) {
+            modules.vdso = Some((
+                modules.identify(&file, Path::new("[vdso]"), worker),
+                Arc::new(file),
+            ));
+        }
+        modules
+    }
+
+    /// The module behind a mapping. Afterwards, [`Self::file`] has its file if that can be had.
+    pub fn resolve(
+        &mut self,
+        mapping: &Mapping,
+        opener: &Opener,
+        worker: &mut Worker,
+    ) -> Arc<Module> {
+        let source = &*mapping.source;
+        if !source.is_file() {
+            return source.module.get_or_init(|| self.special(mapping)).clone();
+        }
+        if let Some(module) = source.module.get()
+            && (module.facts().is_none() || self.files.contains_key(&module.id))
+        {
+            return module.clone();
+        }
+
+        let opened = opener
+            .open(mapping)
+            .map(|file| (self.identify(&file, &source.path, worker), file));
+        let module = match (&opened, source.module.get()) {
+            (_, Some(known)) => known.clone(),
+            (Some((module, _)), None) => source.module.get_or_init(|| module.clone()).clone(),
+            // This is not remembered, as the next sample's thread may still be there to ask.
+            (None, None) => return self.opaque(Rule::end(Ending::FileGone), &source.path),
+        };
+        if module.facts().is_some() && self.files.get(&module.id).is_none_or(Option::is_none) {
+            let file = opened
+                .filter(|(found, _)| found.id == module.id)
+                .map(|(_, file)| self.keep(file));
+            let file = file.or(self.previous_files.remove(&module.id).flatten());
+            self.files.insert(module.id, file);
+        }
+        module
+    }
+
+    pub fn file(&self, module: &Module) -> Option<&Arc<OpenFile>> {
+        match &self.vdso {
+            Some((vdso, file)) if vdso.id == module.id => Some(file),
+            _ => self.files.get(&module.id)?.as_ref(),
+        }
+    }
+
+    /// Lets go of what the window that is ending did not use.
+    pub fn end_window(&mut self) {
+        self.previous_files = std::mem::take(&mut self.files);
+        self.copied_bytes = 0;
+        if self.known.len().max(self.by_version.len()) > MAX_MODULES {
+            self.known.retain(|_, module| {
+                Arc::strong_count(module) > 1 || self.previous_files.contains_key(&module.id)
+            });
+            self.by_version.clear();
+        }
+    }
+
+    fn special(&mut self, mapping: &Mapping) -> Arc<Module> {
+        let path = &*mapping.source.path;
+        match (path.to_str(), &self.vdso) {
+            (Some("[vdso]"), _) if mapping.addresses.end <= 1 << 32 => {
+                self.opaque(Rule::end(Ending::Process32Bit), path)
+            }
+            (Some("[vdso]"), Some((vdso, _))) => vdso.clone(),
+            _ => self.opaque(Rule::frame_pointer(Native::FP), Path::new("[anon]")),
+        }
+    }
+
+    fn identify(&mut self, open: &OpenFile, path: &Path, worker: &mut Worker) -> Arc<Module> {
+        let version = (open.version, path.into());
+        if let Some(module) = self.by_version.get(&version).and_then(Weak::upgrade) {
+            return module;
+        }
+        let mut magic = [0; 4];
+        let module = if open.file.read_exact_at(&mut magic, 0).is_ok() && magic != *b"\x7fELF" {
+            // Some compilers map their output from a file, to keep it from being writable.
+            self.opaque(Rule::frame_pointer(Native::FP), path)
+        } else {
+            let stamp = open.version.modified_nanos as u64;
+            match worker.ask::<Facts>(&Request::Describe { stamp }, &[open.file.as_fd()]) {
+                Ok(facts) => {
+                    self.intern(Identity::Content(facts.identity), path, Code::File(facts))
+                }
+                Err(error) => {
+                    log::debug!("cannot read {path:?}: {error:#}");
+                    self.opaque(Rule::end(Ending::UnreadableFile), path)
+                }
+            }
+        };
+        self.by_version.insert(version, Arc::downgrade(&module));
+        module
+    }
+
+    fn opaque(&mut self, rule: Rule, path: &Path) -> Arc<Module> {
+        self.intern(Identity::Opaque(rule), path, Code::Opaque(rule))
+    }
+
+    fn intern(&mut self, identity: Identity, path: &Path, code: Code) -> Arc<Module> {
+        let path: Arc<str> = path.to_string_lossy().into();
+        let module = self
+            .known
+            .entry((identity, path.clone()))
+            .or_insert_with(|| {
+                self.last_id = self.last_id.wrapping_add(1).max(1);
+                let build_id = match &code {
+                    Code::File(facts) => facts
+                        .build_id
+                        .as_ref()
+                        .map(|id| hex::encode(&id.bytes).into()),
+                    Code::Opaque(_) => None,
+                };
+                let info = Arc::new(profiler_store::Module { path, build_id });
+                Arc::new(Module {
+                    id: self.last_id,
+                    info,
+                    code,
+                })
+            });
+        module.clone()
+    }
+
+    fn keep(&mut self, open: OpenFile) -> Arc<OpenFile> {
+        let size = open.version.size;
+        if size <= MAX_COPIED_FILE_BYTES
+            && self.copied_bytes < MAX_COPIED_BYTES_IN_WINDOW
+            && let Ok(copy) = copy_to_memory((&open.file).take(size))
+            && open.is_unchanged()
+        {
+            self.copied_bytes += size;
+            return Arc::new(OpenFile {
+                root: open.root,
+                ..copy
+            });
+        }
+        Arc::new(open)
+    }
+}
+
+fn copy_to_memory(mut content: impl Read) -> io::Result<OpenFile> {
+    let mut file = File::from(rustix::fs::memfd_create("module", MemfdFlags::CLOEXEC)?);
+    io::copy(&mut content, &mut file)?;
+    let version = Version::of(&file.metadata()?);
+    Ok(OpenFile {
+        file,
+        root: None,
+        version,
+    })
+}

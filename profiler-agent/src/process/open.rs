@@ -1,0 +1,203 @@
+//! Opening the file behind a mapping, and making sure that it is that file.
+
+use std::fs::{self, File, Metadata};
+use std::io;
+use std::os::fd::{AsRawFd, OwnedFd};
+use std::os::unix::fs::MetadataExt;
+use std::path::Path;
+use std::time::{SystemTime, UNIX_EPOCH};
+
+use rustix::fs::{Mode, OFlags, ResolveFlags};
+
+use super::{Mapping, Processes, procfs};
+use crate::sys::monotonic_nanos;
+
+/// On these, a mapping's device and inode numbers need not be those of `fstat`.
+const OVERLAYFS_MAGIC: u32 = 0x794c_7630;
+const BTRFS_MAGIC: u32 = 0x9123_683e;
+
+/// A file of a profiled process.
+pub struct OpenFile {
+    pub file: File,
+    /// The root directory of that process, where its debug files may be.
+    pub root: Option<OwnedFd>,
+    pub version: Version,
+}
+
+/// Equal only for the same file with the same content.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Version {
+    device: u64,
+    inode: u64,
+    pub size: u64,
+    pub modified_nanos: i128,
+    changed_nanos: i128,
+}
+
+impl Version {
+    pub fn of(metadata: &Metadata) -> Self {
+        let nanos =
+            |seconds: i64, nanos: i64| i128::from(seconds) * 1_000_000_000 + i128::from(nanos);
+        Self {
+            device: metadata.dev(),
+            inode: metadata.ino(),
+            size: metadata.size(),
+            modified_nanos: nanos(metadata.mtime(), metadata.mtime_nsec()),
+            changed_nanos: nanos(metadata.ctime(), metadata.ctime_nsec()),
+        }
+    }
+}
+
+impl OpenFile {
+    /// False once the file has been written to. Deleting or renaming it does no harm.
+    pub fn is_unchanged(&self) -> bool {
+        self.file.metadata().is_ok_and(|now| {
+            let (now, then) = (Version::of(&now), &self.version);
+            (now.size, now.modified_nanos) == (then.size, then.modified_nanos)
+        })
+    }
+
+    /// Opens a regular file at `path` under `root`. No link leads out of it.
+    pub fn open_in(root: &OwnedFd, path: &Path) -> io::Result<File> {
+        reopen(&find_in(root, path)?)
+    }
+}
+
+/// The ways to a sampled process's files.
+pub struct Opener<'a> {
+    pub pid: u32,
+    pub tid: u32,
+    pub parent: u32,
+    pub mount_namespace: u64,
+    pub others: &'a Processes,
+}
+
+impl Opener<'_> {
+    pub fn open(&self, mapping: &Mapping) -> Option<OpenFile> {
+        // The first thread may have ended, and so may the sampled one.
+        let own = [self.tid, self.pid]
+            .into_iter()
+            .take(1 + usize::from(self.tid != self.pid));
+        let relatives = self.others.relatives(self.parent, self.mount_namespace);
+        let (task, found) = (own
+            .clone()
+            .find_map(|task| Some((task, find_mapped(task, mapping)?))))
+        .or_else(|| {
+            own.chain(relatives)
+                .find_map(|task| Some((task, self.find_by_path(task, mapping)?)))
+        })?;
+        let file = reopen(&found).ok()?;
+        Some(OpenFile {
+            version: Version::of(&file.metadata().ok()?),
+            root: root_of(task).ok(),
+            file,
+        })
+    }
+
+    /// For a process that has ended, or an agent that may not use `map_files`.
+    fn find_by_path(&self, task: u32, mapping: &Mapping) -> Option<File> {
+        let found = find_in(&root_of(task).ok()?, &mapping.source.path).ok()?;
+        let metadata = found.metadata().ok()?;
+        let shares_mounts = || {
+            let namespace = fs::metadata(format!("/proc/{task}/ns/mnt"));
+            namespace.is_ok_and(|namespace| namespace.ino() == self.mount_namespace)
+        };
+        // Inode numbers are reused at once, but a new or moved file has a later time of change.
+        let is_it = !is_since_mapped(Version::of(&metadata).changed_nanos, mapping)
+            && (has_inode(&metadata, mapping) || hides_inodes(&found) && shares_mounts());
+        is_it.then_some(found)
+    }
+}
+
+/// Through `map_files`, which leads even to deleted files.
+fn find_mapped(task: u32, mapping: &Mapping) -> Option<File> {
+    let find = |at: &Mapping| {
+        let link = format!(
+            "/proc/{task}/map_files/{:x}-{:x}",
+            at.addresses.start, at.addresses.end
+        );
+        rustix::fs::open(link, OFlags::PATH | OFlags::CLOEXEC, Mode::empty())
+            .ok()
+            .map(File::from)
+    };
+    // The link is named for the mapping as it is now, after any splitting and merging.
+    let found = find(mapping).or_else(|| {
+        let current = procfs::executable_mappings(task)?;
+        find(
+            current
+                .iter()
+                .find(|now| now.addresses.contains(&mapping.addresses.start))?,
+        )
+    })?;
+
+    // By now the process may have mapped another file there, or rewritten this one.
+    let metadata = found.metadata().ok()?;
+    let has_path = || {
+        let link = fs::read_link(own_link(&found)).unwrap_or_default();
+        let now = Mapping::new(0..0, 0, (0, 0, 0), link.as_os_str().as_encoded_bytes(), 0);
+        mapping
+            .source
+            .path
+            .strip_prefix("/")
+            .is_ok_and(|path| now.source.path.ends_with(path))
+    };
+    let version = Version::of(&metadata);
+    let is_it = !is_since_mapped(version.modified_nanos.min(version.changed_nanos), mapping)
+        && (has_inode(&metadata, mapping) || hides_inodes(&found) && has_path());
+    is_it.then_some(found)
+}
+
+/// Whether a file's time lies between the mapping and now. One in the future shows only that some
+/// clock is off, as on a board that boots into 1970.
+fn is_since_mapped(file_nanos: i128, mapping: &Mapping) -> bool {
+    let age = monotonic_nanos().saturating_sub(mapping.source.time_nanos);
+    let now = SystemTime::now()
+        .duration_since(UNIX_EPOCH)
+        .unwrap_or_default();
+    (0..i128::from(age)).contains(&(now.as_nanos() as i128 - file_nanos))
+}
+
+fn has_inode(metadata: &Metadata, mapping: &Mapping) -> bool {
+    let device = metadata.dev();
+    (
+        rustix::fs::major(device),
+        rustix::fs::minor(device),
+        metadata.ino(),
+    ) == mapping.source.inode
+}
+
+fn hides_inodes(file: &File) -> bool {
+    rustix::fs::fstatfs(file)
+        .is_ok_and(|system| matches!(system.f_type as u32, OVERLAYFS_MAGIC | BTRFS_MAGIC))
+}
+
+fn root_of(task: u32) -> rustix::io::Result<OwnedFd> {
+    let flags = OFlags::PATH | OFlags::DIRECTORY | OFlags::CLOEXEC;
+    rustix::fs::open(format!("/proc/{task}/root"), flags, Mode::empty())
+}
+
+/// Finds a file without opening it, since opening a device or a FIFO has effects of its own.
+fn find_in(root: &OwnedFd, path: &Path) -> rustix::io::Result<File> {
+    let resolve = ResolveFlags::IN_ROOT | ResolveFlags::NO_MAGICLINKS;
+    rustix::fs::openat2(
+        root,
+        path,
+        OFlags::PATH | OFlags::CLOEXEC,
+        Mode::empty(),
+        resolve,
+    )
+    .map(File::from)
+}
+
+fn reopen(found: &File) -> io::Result<File> {
+    if !found.metadata()?.is_file() {
+        return Err(io::Error::other("not a regular file"));
+    }
+    // Waiting for the holder of a lease would stall collection.
+    let flags = OFlags::RDONLY | OFlags::NONBLOCK | OFlags::CLOEXEC;
+    Ok(rustix::fs::open(own_link(found), flags, Mode::empty())?.into())
+}
+
+fn own_link(file: &File) -> String {
+    format!("/proc/self/fd/{}", file.as_raw_fd())
+}

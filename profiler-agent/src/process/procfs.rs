@@ -1,0 +1,133 @@
+//! The few files of `/proc` that the agent reads. Arguments and environments are not among them.
+
+use std::fs;
+use std::os::fd::{AsRawFd, BorrowedFd};
+
+use super::Mapping;
+use crate::sys::monotonic_nanos;
+
+pub struct Stat {
+    pub parent: u32,
+    pub start_code: u64,
+    pub start_stack: u64,
+}
+
+impl Stat {
+    pub fn read(task: u32) -> Option<Self> {
+        Self::parse(&fs::read(format!("/proc/{task}/stat")).ok()?)
+    }
+
+    fn parse(bytes: &[u8]) -> Option<Self> {
+        // The name in brackets may hold anything, brackets included.
+        let after_name = bytes.rsplit(|&byte| byte == b')').next()?;
+        let fields: Vec<_> = str::from_utf8(after_name)
+            .ok()?
+            .split_whitespace()
+            .collect();
+        // Numbered as in proc_pid_stat(5).
+        let field = |number: usize| fields.get(number - 3).copied();
+        Some(Self {
+            parent: field(4)?.parse().ok()?,
+            start_code: field(26)?.parse().ok()?,
+            start_stack: field(28)?.parse().ok()?,
+        })
+    }
+}
+
+pub fn processes() -> std::io::Result<impl Iterator<Item = u32>> {
+    Ok(fs::read_dir("/proc")?.filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok()))
+}
+
+/// The process that a thread belongs to.
+pub fn process_of(task: u32) -> Option<u32> {
+    number_in(&format!("/proc/{task}/status"), "Tgid:")?
+        .try_into()
+        .ok()
+}
+
+pub fn executable_mappings(task: u32) -> Option<Vec<Mapping>> {
+    let text = fs::read(format!("/proc/{task}/maps")).ok()?;
+    let now = monotonic_nanos();
+    Some(
+        text.split(|&byte| byte == b'\n')
+            .filter_map(|line| parse_mapping(line, now))
+            .collect(),
+    )
+}
+
+/// `START-END r-xp OFFSET MAJOR:MINOR INODE   PATH`
+fn parse_mapping(line: &[u8], time_nanos: u64) -> Option<Mapping> {
+    let mut fields = line.splitn(6, |&byte| byte == b' ');
+    let mut next = || str::from_utf8(fields.next()?).ok();
+    let hex = |text| u64::from_str_radix(text, 16).ok();
+    let (start, end) = next()?.split_once('-')?;
+    if !next()?.contains('x') {
+        return None;
+    }
+    let (file_offset, (major, minor)) = (hex(next()?)?, next()?.split_once(':')?);
+    let inode = (
+        hex(major)? as u32,
+        hex(minor)? as u32,
+        next()?.parse().ok()?,
+    );
+    let path = fields.next().unwrap_or_default().trim_ascii_start();
+    Some(Mapping::new(
+        hex(start)?..hex(end)?,
+        file_offset,
+        inode,
+        path,
+        time_nanos,
+    ))
+}
+
+pub fn resident_bytes(pid: u32) -> Option<u64> {
+    Some(number_in(&format!("/proc/{pid}/status"), "VmRSS:")? << 10)
+}
+
+/// The kernel memory behind a BPF map.
+pub fn locked_bytes(map: BorrowedFd) -> Option<u64> {
+    number_in(
+        &format!("/proc/self/fdinfo/{}", map.as_raw_fd()),
+        "memlock:",
+    )
+}
+
+/// The first number on the line that starts with `key`.
+fn number_in(path: &str, key: &str) -> Option<u64> {
+    let bytes = fs::read(path).ok()?;
+    let text = String::from_utf8_lossy(&bytes);
+    let line = text.lines().find_map(|line| line.strip_prefix(key))?;
+    line.split_whitespace().next()?.parse().ok()
+}
+
+#[cfg(test)]
+mod tests {
+    use std::path::Path;
+
+    use super::*;
+
+    #[test]
+    fn a_name_cannot_forge_the_fields_after_it() {
+        let own = fs::read_to_string("/proc/self/stat").unwrap();
+        let forged = own.replacen(')', ") Z 1 \n(x)", 1);
+        let stat = Stat::parse(forged.as_bytes()).unwrap();
+        assert_eq!(stat.parent, std::os::unix::process::parent_id());
+    }
+
+    #[test]
+    fn a_path_keeps_its_spaces_and_loses_its_deletion_mark() {
+        let line = b"55d0-55f0 r-xp 00002000 fe:01 131    /opt/my app/a\xff b (deleted)";
+        let mapping = parse_mapping(line, 0).unwrap();
+        assert_eq!(
+            (mapping.addresses, mapping.file_offset),
+            (0x55d0..0x55f0, 0x2000)
+        );
+        assert_eq!(mapping.source.inode, (0xfe, 1, 131));
+        assert_eq!(mapping.source.path.parent(), Some(Path::new("/opt/my app")));
+        assert_eq!(
+            mapping.source.path.file_name().unwrap().as_encoded_bytes(),
+            b"a\xff b"
+        );
+        assert!(parse_mapping(b"55d0-55f0 rw-p 00002000 fe:01 131 /a", 0).is_none());
+    }
+}

@@ -1,0 +1,126 @@
+//! What BPF has been told of one process's mappings.
+
+use profiler_common::abi::SampleRecord;
+use profiler_common::abi::table::{
+    CodeKey, MAX_MAPPINGS, MappingEntry, ProcessHeader, process_key,
+};
+
+use super::{Mapping, Module};
+use crate::bpf::BlockStore;
+
+/// Only the mappings that samples have touched, ordered by address.
+#[derive(Default)]
+pub struct KernelTable {
+    /// Each with the first version of the table that had it, or [`UNWRITTEN`].
+    entries: Vec<(MappingEntry, u32)>,
+    /// The image and placement that the kernel's copy is for. `None` when that is out of date.
+    written: Option<(u64, u32)>,
+}
+
+const UNWRITTEN: u32 = 0;
+
+impl KernelTable {
+    /// Makes sure that the table has this mapping. Returns whether the kernel's `version` did, at
+    /// `address`: if not, a step that the kernel took there used the rules of another file.
+    pub fn admit(
+        &mut self,
+        mapping: &Mapping,
+        module: &Module,
+        address: u64,
+        version: u32,
+    ) -> bool {
+        let entry = entry_for(mapping, module);
+        let first = self
+            .entries
+            .partition_point(|(known, _)| known.end <= address);
+        if let Some((known, since)) = self.entries.get(first)
+            && known.covers(address)
+            && (known.key_bias, known.rule) == (entry.key_bias, entry.rule)
+        {
+            return *since != UNWRITTEN && version.wrapping_sub(*since) as i32 >= 0;
+        }
+        self.entries
+            .retain(|(known, _)| known.end <= entry.start || known.start >= entry.end);
+        if self.entries.len() == MAX_MAPPINGS {
+            self.entries.swap_remove(fastrand::usize(..MAX_MAPPINGS));
+        }
+        self.entries.push((entry, UNWRITTEN));
+        self.entries.sort_by_key(|(known, _)| known.start);
+        self.written = None;
+        false
+    }
+
+    /// Brings the kernel's copy up to date for the process of `sample`. `versions` counts tables
+    /// of all processes, so that one's is never mistaken for another's with the same PID.
+    pub fn write(
+        &mut self,
+        sample: &SampleRecord,
+        placement: u32,
+        versions: &mut u32,
+        blocks: &mut BlockStore,
+    ) {
+        let wanted = Some((sample.image, placement));
+        if self.written == wanted && blocks.has_process(sample.pid) {
+            return;
+        }
+        self.written = wanted;
+        *versions = versions.wrapping_add(1).max(1);
+        let header = ProcessHeader {
+            key: process_key(sample.pid),
+            image: sample.image,
+            placement: placement.into(),
+            version: (*versions).into(),
+            mappings: self.entries.len() as u64,
+        };
+        let mut block = bytemuck::cast_slice(&[header]).to_vec();
+        for (entry, since) in &mut self.entries {
+            block.extend(bytemuck::cast_slice::<_, u64>(&[*entry]));
+            if *since == UNWRITTEN {
+                *since = *versions;
+            }
+        }
+        blocks.put(header.key, &block);
+    }
+}
+
+fn entry_for(mapping: &Mapping, module: &Module) -> MappingEntry {
+    let start = mapping.addresses.start;
+    let mut entry = MappingEntry {
+        start,
+        end: mapping.addresses.end,
+        ..bytemuck::Zeroable::zeroed()
+    };
+    if let Some(rule) = module.only_rule() {
+        entry.rule = rule.to_words();
+        return entry;
+    }
+    // Keys beyond a file's first 4 GiB would be another module's.
+    entry.end = entry
+        .end
+        .min(start.saturating_add((1u64 << 32).saturating_sub(mapping.file_offset)));
+    entry.key_bias = CodeKey::new(module.id, mapping.file_offset as u32)
+        .0
+        .wrapping_sub(start);
+    (entry.witness_address, entry.witness) = witness(mapping, module).unwrap_or_default();
+    entry
+}
+
+/// Where the process has the module's build ID, and the first word of it.
+fn witness(mapping: &Mapping, module: &Module) -> Option<(u64, u64)> {
+    let facts = module.facts()?;
+    let build_id = facts.build_id.as_ref()?;
+    let mapped = mapping.file_offset..mapping.file_offset_of(mapping.addresses.end);
+    let segment = facts.segments.iter().find(|segment| {
+        segment.file_offset < mapped.end
+            && segment.file_offset.saturating_add(segment.size) > mapped.start
+    })?;
+    let segment_start = mapping
+        .addresses
+        .start
+        .wrapping_add(segment.file_offset)
+        .wrapping_sub(mapped.start);
+    let address = segment_start
+        .wrapping_sub(segment.address)
+        .wrapping_add(build_id.address);
+    Some((address, u64::from_ne_bytes(*build_id.bytes.first_chunk()?)))
+}

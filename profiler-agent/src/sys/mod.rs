@@ -1,0 +1,46 @@
+//! Safe wrappers for the system calls that no library makes safe. The agent's only unsafe code.
+#![allow(unsafe_code)]
+
+mod memory;
+mod perf;
+mod sandbox;
+mod spawn;
+
+pub use memory::{SharedWords, map_file, own_vdso};
+pub use perf::CpuTimer;
+pub use sandbox::{confine, die_after, offer_files, without_files};
+pub use spawn::{Account, before_exec};
+
+use std::time::Duration;
+
+use bytemuck::Pod;
+
+/// Lets aya's maps hold any plain value.
+#[repr(transparent)]
+#[derive(Clone, Copy)]
+pub struct Plain<T>(pub T);
+
+// SAFETY: aya asks of its `Pod` only what bytemuck's promises: no padding, and any bits are valid.
+unsafe impl<T: Pod> aya::Pod for Plain<T> {}
+
+/// The clock of samples and process events.
+pub fn monotonic_nanos() -> u64 {
+    let now = rustix::time::clock_gettime(rustix::time::ClockId::Monotonic);
+    now.tv_sec as u64 * 1_000_000_000 + now.tv_nsec as u64
+}
+
+/// The CPU time of all of a process's threads, to the nanosecond.
+pub fn cpu_time(pid: u32) -> Option<Duration> {
+    let mut clock = 0;
+    let mut time = libc::timespec {
+        tv_sec: 0,
+        tv_nsec: 0,
+    };
+    // SAFETY: each call writes only the variable that it is given.
+    let is_read = unsafe {
+        pid != 0
+            && libc::clock_getcpuclockid(pid as i32, &mut clock) == 0
+            && libc::clock_gettime(clock, &mut time) == 0
+    };
+    is_read.then(|| Duration::new(time.tv_sec as u64, time.tv_nsec as u32))
+}

@@ -1,0 +1,70 @@
+//! Starting the command that `record` profiles.
+
+use std::ffi::{CStr, CString, OsString};
+use std::io;
+use std::os::unix::ffi::OsStringExt;
+use std::os::unix::process::CommandExt;
+use std::process::Command;
+
+use rustix::process::{Gid, Resource, Rlimit, Uid};
+
+const MAX_GROUPS: usize = 65536;
+
+/// A user to run as.
+#[derive(Clone, Debug)]
+pub struct Account {
+    pub uid: u32,
+    pub gid: u32,
+    pub home: Option<OsString>,
+    groups: Vec<Gid>,
+}
+
+impl Account {
+    /// Adds what the user database knows of `name`, if anything.
+    pub fn look_up(name: &str, uid: u32, gid: u32) -> Self {
+        let name = CString::new(name).unwrap_or_default();
+        let mut groups = vec![0; MAX_GROUPS];
+        let mut count = MAX_GROUPS as i32;
+        // SAFETY: `groups` has room for `count` groups. The entry and its strings are read before
+        // the next call, which only this thread makes.
+        let home = unsafe {
+            libc::getgrouplist(name.as_ptr(), gid, groups.as_mut_ptr(), &mut count);
+            let entry = libc::getpwuid(uid).as_ref();
+            entry.map(|entry| OsString::from_vec(CStr::from_ptr(entry.pw_dir).to_bytes().into()))
+        };
+        let groups = groups
+            .into_iter()
+            .take(count as usize)
+            .map(Gid::from_raw)
+            .collect();
+        Self {
+            uid,
+            gid,
+            home,
+            groups,
+        }
+    }
+}
+
+/// Has the child of `command` restore the limit on descriptors, become `account`, and pass its PID
+/// to `announce`, which must neither allocate nor lock.
+pub fn before_exec(
+    command: &mut Command,
+    descriptors: Rlimit,
+    account: Option<Account>,
+    announce: impl Fn(u32) + Send + Sync + 'static,
+) {
+    let prepare = move || -> io::Result<()> {
+        rustix::process::setrlimit(Resource::Nofile, descriptors)?;
+        if let Some(account) = &account {
+            let (uid, gid) = (Uid::from_raw(account.uid), Gid::from_raw(account.gid));
+            rustix::thread::set_thread_groups(&account.groups)?;
+            rustix::thread::set_thread_res_gid(gid, gid, gid)?;
+            rustix::thread::set_thread_res_uid(uid, uid, uid)?;
+        }
+        announce(std::process::id());
+        Ok(())
+    };
+    // SAFETY: between fork and exec, `prepare` makes only plain system calls and atomic writes.
+    unsafe { command.pre_exec(prepare) };
+}

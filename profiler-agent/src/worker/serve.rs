@@ -1,0 +1,66 @@
+//! The worker's own side.
+
+use std::fs::File;
+use std::io;
+use std::os::fd::AsFd;
+use std::os::unix::net::UnixStream;
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use serde::Serialize;
+
+use super::message::{self, Request};
+use crate::symbolize::Resolvers;
+use crate::sys;
+
+/// The most memory that a worker can allocate. Mapped files do not count.
+const MEMORY_BYTES: u64 = 512 << 20;
+
+/// Answers requests on standard input, which is a socket, until the agent closes it.
+pub fn serve() -> Result<()> {
+    let socket = UnixStream::from(io::stdin().as_fd().try_clone_to_owned()?);
+    // Started through `/proc/self/exe`, it would be called "exe".
+    rustix::thread::set_name(c"profiler-worker")?;
+    let confined = sys::confine(MEMORY_BYTES).context("cannot confine the worker with seccomp");
+    let is_confined = confined.is_ok();
+    reply(&socket, confined)?;
+
+    let mut resolvers = Resolvers::default();
+    while is_confined && let Ok((request, files)) = message::receive::<Request>(&socket) {
+        // The agent has its own limit. This one holds if the agent was killed meanwhile.
+        sys::die_after(request.time_limit());
+        match request {
+            Request::Describe { stamp } => reply(
+                &socket,
+                inspect(&files, |bytes| profiler_inspect::describe(bytes, stamp)),
+            ),
+            Request::Rules { chunks } => reply(
+                &socket,
+                inspect(&files, |bytes| {
+                    profiler_inspect::compile_rules(bytes, chunks)
+                }),
+            ),
+            Request::Names(query) => reply(&socket, resolvers.answer(&query, files)),
+            Request::Forget { modules } => {
+                resolvers.forget(&modules);
+                reply(&socket, Ok(()))
+            }
+        }?;
+        sys::die_after(Duration::ZERO);
+    }
+    Ok(())
+}
+
+/// The file is mapped only meanwhile, so it neither stays resident nor keeps its mount busy.
+fn inspect<T>(
+    files: &[File],
+    read: impl FnOnce(&[u8]) -> Result<T, profiler_inspect::Error>,
+) -> Result<T> {
+    Ok(read(&sys::map_file(
+        files.first().context("no file came")?,
+    )?)?)
+}
+
+fn reply(socket: &UnixStream, answer: Result<impl Serialize>) -> io::Result<()> {
+    message::send(socket, &answer.map_err(|error| format!("{error:#}")), &[])
+}

@@ -1,0 +1,17 @@
+//! Tests that run the `profiler` command on real programs. They need root.
+//!
+//! Those in a module named `host_only` need tools that guests lack. Those in one named `guest_only`
+//! profile or change the whole machine, so they run only in a guest.
+
+mod accounting;
+mod first_cases;
+mod real_programs;
+mod record;
+mod stacks;
+mod support;
+
+/// Guests have no compilers, so the host runs this for them.
+#[test]
+fn prebuild_programs() {
+    assert!(support::programs::build_all() > 0);
+}

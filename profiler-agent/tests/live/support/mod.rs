@@ -1,0 +1,137 @@
+//! Starting the profiler and the programs that it is pointed at.
+
+pub mod programs;
+mod recording;
+
+use std::ffi::OsStr;
+use std::io::{BufRead, BufReader};
+use std::path::PathBuf;
+use std::process::{Child, Command, Stdio};
+use std::time::{Duration, Instant};
+
+pub use recording::{Recording, Stack};
+
+pub fn is_guest() -> bool {
+    std::env::var_os("PROFILER_TEST_GUEST").is_some()
+}
+
+/// The first line of every test in a `guest_only` module.
+pub fn require_guest() {
+    assert!(
+        is_guest(),
+        "this test affects the whole machine: run it with `cargo xtask test guest`"
+    );
+}
+
+/// Emulation makes each sample far dearer, so guests take fewer.
+pub fn frequency() -> u32 {
+    if is_guest() { 397 } else { 997 }
+}
+
+pub fn profiler_path() -> PathBuf {
+    std::env::var_os("PROFILER_TEST_BINARY")
+        .map_or(env!("CARGO_BIN_EXE_profiler").into(), PathBuf::from)
+}
+
+/// The command under test, run as root itself even when the tests came through sudo.
+pub fn profiler() -> Command {
+    let mut command = Command::new(profiler_path());
+    command.env_remove("SUDO_UID").stdin(Stdio::null());
+    command
+}
+
+/// `profiler record`, with folded stacks on standard output.
+pub fn recorder() -> Command {
+    let mut command = profiler();
+    command.args([
+        "record",
+        "--format",
+        "folded",
+        "-o",
+        "-",
+        "--frequency",
+        &frequency().to_string(),
+    ]);
+    command
+}
+
+/// Records a program from its start to its end.
+pub fn record(program: impl AsRef<OsStr>, arguments: &[&str]) -> Recording {
+    Recording::of(recorder().arg("--").arg(program).args(arguments))
+}
+
+/// Records a running process.
+pub fn record_pid(pid: u32, duration: &str) -> Recording {
+    Recording::of(recorder().args(["--pid", &pid.to_string(), "--duration", duration]))
+}
+
+/// A process that is killed when the test ends, however it ends.
+pub struct Running(pub Child);
+
+impl Running {
+    pub fn start(command: &mut Command) -> Self {
+        Self(
+            command
+                .spawn()
+                .unwrap_or_else(|error| panic!("cannot start {command:?}: {error}")),
+        )
+    }
+
+    /// Starts a program, and waits for the first line of its output.
+    pub fn ready(command: &mut Command) -> Self {
+        let mut running = Self::start(command.stdout(Stdio::piped()));
+        let mut line = String::new();
+        BufReader::new(running.0.stdout.as_mut().unwrap())
+            .read_line(&mut line)
+            .unwrap();
+        assert!(!line.is_empty(), "{command:?} ended before it was ready");
+        running
+    }
+
+    pub fn pid(&self) -> u32 {
+        self.0.id()
+    }
+
+    pub fn signal(&self, name: &str) {
+        run(Command::new("sh").args(["-c", r#"kill -s "$0" "$1""#, name, &self.pid().to_string()]));
+    }
+}
+
+impl Drop for Running {
+    fn drop(&mut self) {
+        let _ = self.0.kill();
+        let _ = self.0.wait();
+    }
+}
+
+/// Runs a command that must succeed, and returns its output.
+pub fn run(command: &mut Command) -> String {
+    let output = command
+        .output()
+        .unwrap_or_else(|error| panic!("cannot run {command:?}: {error}"));
+    let (stdout, stderr) = (
+        String::from_utf8_lossy(&output.stdout),
+        String::from_utf8_lossy(&output.stderr),
+    );
+    assert!(
+        output.status.success(),
+        "{command:?}: {}\n{stdout}\n{stderr}",
+        output.status
+    );
+    stdout.into_owned()
+}
+
+/// Waits for something that must happen. The limit is there only to end a test that has failed.
+pub fn eventually<T>(what: &str, mut look: impl FnMut() -> Option<T>) -> T {
+    let started = Instant::now();
+    loop {
+        if let Some(found) = look() {
+            return found;
+        }
+        assert!(
+            started.elapsed() < Duration::from_secs(120),
+            "gave up waiting for {what}"
+        );
+        std::thread::sleep(Duration::from_millis(20));
+    }
+}
