@@ -64,6 +64,9 @@ fn build_sysroot(target: &str, sysroot: &Path) -> Result<()> {
     cargo()
         .args(["build", "--release", "--target", target, "--target-dir=."])
         .arg("-Zbuild-std=std,panic_abort,test")
+        // The library must serve both programs that unwind and those that abort.
+        .arg("-Zprofile-rustflags")
+        .arg("--config=profile.release.package.panic_abort.rustflags=['-Cpanic=abort']")
         .env("RUSTC_BOOTSTRAP", "1")
         // As in the official build: bitcode for LTO, and frame pointers.
         .env("RUSTFLAGS", "-Cembed-bitcode -Cforce-frame-pointers")

@@ -14,7 +14,16 @@ use crate::{cross, install, paths, release};
 /// Fails, with the profiler's own reason, where the privileged tests cannot run.
 pub fn check_host() -> Result<()> {
     let mut record = Command::new(executable(&mut build(Arch::HOST)?, "profiler")?);
-    record.args(["record", "-o", "-", "--", "sh", "-c", super::BUSY_SCRIPT]);
+    record.args([
+        "record",
+        "--format=folded",
+        "-o",
+        "-",
+        "--",
+        "sh",
+        "-c",
+        super::BUSY_SCRIPT,
+    ]);
     as_root(record).read().map(drop).context(
         "this machine cannot run the privileged tests, which need root or sudo and a kernel that \
          allows BPF. `cargo xtask test unit` and `cargo xtask test guest` need neither",
