@@ -26,6 +26,7 @@ pub struct Elf<'data> {
     pub bytes: &'data [u8],
     pub machine: Machine,
     pub entry: u64,
+    kind: u16,
     program_headers: &'data [ProgramHeader64],
     /// A program runs without its section headers, so they may be damaged or missing.
     pub file: Option<ElfFile64<'data, LittleEndian>>,
@@ -50,6 +51,7 @@ impl<'data> Elf<'data> {
             bytes,
             machine,
             entry: header.e_entry(endian),
+            kind: header.e_type(endian),
             program_headers: header.program_headers(endian, bytes)?,
             file: ElfFile64::parse(bytes).ok(),
         })
@@ -62,6 +64,40 @@ impl<'data> Elf<'data> {
 
     pub fn code_segments(&self) -> Vec<Segment> {
         crate::facts::code_segments(self.program_headers, LittleEndian)
+    }
+
+    /// The tags and values of the dynamic section.
+    pub fn dynamic(&self) -> impl Iterator<Item = (i64, u64)> + use<'data> {
+        let header = self.headers_of(elf::PT_DYNAMIC).next();
+        let entries = header.and_then(|header| header.dynamic(LittleEndian, self.bytes).ok()?);
+        let entries = entries.unwrap_or_default().iter();
+        entries
+            .map(|entry| (entry.d_tag.get(LittleEndian), entry.d_val.get(LittleEndian)))
+            .take_while(|&(tag, _)| tag != elf::DT_NULL)
+    }
+
+    pub fn dynamic_value(&self, wanted: i64) -> Option<u64> {
+        self.dynamic()
+            .find_map(|(tag, value)| (tag == wanted).then_some(value))
+    }
+
+    /// The names of the libraries that the file is linked to, each with all that follows it.
+    pub fn needed(&self) -> impl Iterator<Item = &'data [u8]> {
+        let names = self.dynamic_value(elf::DT_STRTAB);
+        let names = names
+            .and_then(|address| self.bytes_from(address))
+            .unwrap_or_default();
+        self.dynamic()
+            .filter(|&(tag, _)| tag == elf::DT_NEEDED)
+            .filter_map(|(_, offset)| names.get(offset as usize..))
+    }
+
+    /// Whether the headers say that the kernel starts a process at the entry point.
+    pub fn is_program(&self) -> bool {
+        let flags = self.dynamic_value(elf::DT_FLAGS_1).unwrap_or(0);
+        self.kind == elf::ET_EXEC
+            || self.segment_address(elf::PT_INTERP).is_some()
+            || flags & u64::from(elf::DF_1_PIE) != 0
     }
 
     pub fn segment_address(&self, kind: u32) -> Option<u64> {

@@ -5,6 +5,7 @@
 //! Files of both architectures can be read on either.
 #![forbid(unsafe_code)]
 
+mod code;
 mod elf;
 mod facts;
 mod rules;

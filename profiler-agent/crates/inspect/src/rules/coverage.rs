@@ -4,6 +4,8 @@ use std::ops::Range;
 
 use profiler_common::unwind::Rule;
 
+const FUNCTION_ALIGNMENT: u64 = 16;
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Span {
     pub start: u64,
@@ -55,6 +57,43 @@ impl Coverage {
         }
         merged.extend(upper);
         self.spans = merged;
+    }
+
+    pub fn spans(&self) -> &[Span] {
+        &self.spans
+    }
+
+    pub fn span_at(&self, address: u64) -> Option<&Span> {
+        let n = self.spans.partition_point(|span| span.end <= address);
+        self.spans.get(n).filter(|span| span.start <= address)
+    }
+
+    /// The wanted addresses that have no rule yet, less those that can only be the padding before
+    /// a function. Leaving those out saves reading the pages that they lie in.
+    pub fn gaps(&self) -> Vec<Range<u64>> {
+        let starts = [self.wanted.start]
+            .into_iter()
+            .chain(self.spans.iter().map(|span| span.end));
+        let ends = self
+            .spans
+            .iter()
+            .map(|span| span.start)
+            .chain([self.wanted.end]);
+        let gaps = starts.zip(ends).map(|(start, end)| start..end);
+        gaps.filter(|gap| {
+            gap.end - gap.start >= FUNCTION_ALIGNMENT
+                || !gap.is_empty() && gap.end % FUNCTION_ALIGNMENT != 0
+        })
+        .collect()
+    }
+
+    /// Puts `upper` in the place of the rules that it overlaps.
+    pub fn replace(&mut self, upper: Vec<Span>) {
+        if !upper.is_empty() {
+            let lower = std::mem::take(&mut self.spans);
+            self.fill(upper);
+            self.fill(lower);
+        }
     }
 
     pub fn into_spans(self) -> Vec<Span> {

@@ -5,15 +5,19 @@ mod chunk;
 mod coverage;
 mod expression;
 mod frame_sections;
+mod trampolines;
 
 use std::ops::Range;
 
 use profiler_common::abi::table::CHUNK_BYTES;
-use profiler_common::unwind::{Aarch64, Arch, Ending, Rule, X86_64};
+use profiler_common::unwind::{Aarch64, Ending, Rule, X86_64};
 
 pub use chunk::Chunk;
 use coverage::{Coverage, Span};
 
+use trampolines::Trampolines;
+
+use crate::code::{Code, InstructionSet};
 use crate::elf::Elf;
 use crate::{Error, Machine};
 
@@ -33,9 +37,13 @@ pub fn compile_rules(bytes: &[u8], chunks: Range<u32>) -> Result<Vec<Chunk>, Err
         }
         let bias = segment.address.wrapping_sub(segment.file_offset);
         let addresses = start.wrapping_add(bias)..end.wrapping_add(bias);
+        let code = bytes
+            .get(segment.file_offset as usize..)
+            .unwrap_or_default();
+        let code = &code[..code.len().min(segment.size as usize)];
         let mut spans = match elf.machine {
-            Machine::X86_64 => cover::<X86_64>(&elf, addresses),
-            _ => cover::<Aarch64>(&elf, addresses),
+            Machine::X86_64 => cover::<X86_64>(&elf, &Code::new(segment.address, code), addresses),
+            _ => cover::<Aarch64>(&elf, &Code::new(segment.address, code), addresses),
         };
         for span in &mut spans {
             span.start = span.start.wrapping_sub(bias);
@@ -47,15 +55,19 @@ pub fn compile_rules(bytes: &[u8], chunks: Range<u32>) -> Result<Vec<Chunk>, Err
 }
 
 /// A rule for every one of `addresses`.
-fn cover<A: Arch>(elf: &Elf, addresses: Range<u64>) -> Vec<Span> {
-    let mut coverage = Coverage::new(addresses.clone());
+fn cover<A: InstructionSet>(elf: &Elf, code: &Code<A>, addresses: Range<u64>) -> Vec<Span> {
+    let mut coverage = Coverage::new(code.around(&addresses, 64, 64));
     let mut is_damaged = frame_sections::read_eh_frame::<A>(elf, &mut coverage).is_err();
     is_damaged |= frame_sections::read_debug_frame::<A>(elf, &mut coverage).is_err();
+
+    let trampolines = Trampolines::find(elf, code, &coverage);
+    coverage.replace(trampolines.spans());
 
     let ending = match is_damaged {
         true => Ending::DamagedUnwindData,
         false => Ending::NoUnwindData,
     };
     coverage.fill(vec![Span::new(addresses, Rule::end(ending))]);
+    trampolines.mark_surroundings(code, &mut coverage);
     coverage.into_spans()
 }

@@ -1,0 +1,192 @@
+//! Machine code, reduced to what unwinding needs to know of each instruction.
+
+mod aarch64;
+mod x86_64;
+
+use std::marker::PhantomData;
+use std::ops::Range;
+
+use profiler_common::unwind::Arch;
+
+pub trait InstructionSet: Arch + Sized {
+    /// Instructions start at multiples of this.
+    const ALIGNMENT: u64;
+    /// Where a call leaves its return address, unless it pushes it.
+    const LINK: Option<u8>;
+    /// A bit for each register that a callee may change.
+    const CALLER_SAVED: u32;
+
+    /// Whole trampolines that make the `rt_sigreturn` system call.
+    const SIGNAL_RETURNS: &[&[u8]];
+    /// Instructions that load the number of `clone` or `clone3`.
+    const CLONE_NUMBERS: &[&[u8]];
+
+    /// Where in `addresses` the code starts that a fiber's first function returns to, for the
+    /// libraries whose unwind data does not say so.
+    fn fiber_exits(code: &Code<Self>, addresses: &Range<u64>) -> Vec<u64>;
+
+    /// The instruction at the start of `bytes`, which lie at `address`.
+    fn decode(bytes: &[u8], address: u64) -> Option<Instruction>;
+
+    /// Like [`decode`](Self::decode), but may save time by leaving out the effects.
+    fn decode_flow(bytes: &[u8], address: u64) -> Option<Instruction> {
+        Self::decode(bytes, address)
+    }
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Instruction {
+    pub end: u64,
+    pub flow: Flow,
+    /// In order. Those of a call or a return on the stack pointer are left out.
+    pub effects: [Option<Effect>; 3],
+    /// A bit for each register that is then left with some other value.
+    pub clobbers: u32,
+}
+
+impl Instruction {
+    fn new(end: u64, flow: Flow) -> Self {
+        Self {
+            end,
+            flow,
+            effects: [None; 3],
+            clobbers: 0,
+        }
+    }
+
+    fn add(&mut self, effect: Effect) {
+        if let Some(free) = self.effects.iter_mut().find(|effect| effect.is_none()) {
+            *free = Some(effect);
+        }
+    }
+
+    fn clobber(&mut self, register: u8) {
+        self.clobbers |= 1 << register;
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Flow {
+    Next,
+    Nop,
+    SystemCall,
+    Call(Target),
+    Jump(Target),
+    /// `if_equal` says whether equal operands take the branch, if it tests just that.
+    Branch {
+        target: u64,
+        if_equal: Option<bool>,
+    },
+    /// To the address in a register, or else to the one on top of the stack.
+    Return(Option<u8>),
+    Trap,
+}
+
+impl Flow {
+    pub fn falls_through(self) -> bool {
+        !matches!(self, Self::Jump(_) | Self::Return(_) | Self::Trap)
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Target {
+    Direct(u64),
+    /// The word at this address, as in the global offset table.
+    Slot(u64),
+    Register(u8),
+    Computed,
+}
+
+/// A register plus an offset.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Sum(pub u8, pub i32);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Effect {
+    Set(u8, Sum),
+    SetNumber(u8, i32),
+    /// Replaces bits 16 to 31 of a number.
+    SetUpperHalf(u8, u16),
+    /// Sets a register to an address in the file.
+    SetAddress(u8),
+    /// Sets a register to the word at an address in the file.
+    LoadGlobal(u8),
+    Add {
+        to: u8,
+        left: u8,
+        right: u8,
+    },
+    Subtract {
+        to: u8,
+        left: u8,
+        right: u8,
+    },
+    Load(u8, Sum),
+    Store(u8, Sum),
+    /// Stores this many bytes of anything else.
+    Overwrite(Sum, u8),
+    Compare(u8, u8),
+}
+
+/// The bytes of an executable segment.
+pub struct Code<'data, A> {
+    start: u64,
+    bytes: &'data [u8],
+    set: PhantomData<A>,
+}
+
+impl<'data, A: InstructionSet> Code<'data, A> {
+    /// The sum of `start` and the length must not overflow.
+    pub fn new(start: u64, bytes: &'data [u8]) -> Self {
+        let set = PhantomData;
+        Self { start, bytes, set }
+    }
+
+    pub fn addresses(&self) -> Range<u64> {
+        self.start..self.start + self.bytes.len() as u64
+    }
+
+    /// As much of `addresses`, and of a margin around them, as lies in the segment.
+    pub fn around(&self, addresses: &Range<u64>, before: u64, after: u64) -> Range<u64> {
+        let Range { start, end } = self.addresses();
+        let first = addresses.start.saturating_sub(before).clamp(start, end);
+        first..addresses.end.saturating_add(after).clamp(first, end)
+    }
+
+    pub fn bytes_from(&self, address: u64) -> &'data [u8] {
+        let skip = address.checked_sub(self.start);
+        skip.and_then(|skip| self.bytes.get(skip as usize..))
+            .unwrap_or_default()
+    }
+
+    pub fn decode(&self, address: u64) -> Option<Instruction> {
+        A::decode(self.bytes_from(address), address)
+    }
+
+    pub fn decode_flow(&self, address: u64) -> Option<Instruction> {
+        A::decode_flow(self.bytes_from(address), address)
+    }
+
+    /// The instructions that lie one after another from `start`, each with its address.
+    pub fn run_from(&self, start: u64) -> impl Iterator<Item = (u64, Instruction)> {
+        let at = |address| Some((address, self.decode_flow(address)?));
+        std::iter::successors(at(start), move |(_, last)| at(last.end))
+    }
+
+    /// Whether a call could have left `address` as its return address.
+    pub fn follows_call(&self, address: u64) -> bool {
+        let starts = (1..=7).filter(|length| length % A::ALIGNMENT == 0);
+        starts
+            .filter_map(|length| self.decode_flow(address.checked_sub(length)?))
+            .any(|before| before.end == address && matches!(before.flow, Flow::Call(_)))
+    }
+
+    /// Where `needle` lies within `addresses`.
+    pub fn find(&self, addresses: &Range<u64>, needle: &[u8]) -> impl Iterator<Item = u64> {
+        let Range { start, end } = self.around(addresses, 0, 0);
+        let bytes = &self.bytes_from(start)[..(end - start) as usize];
+        memchr::memmem::find_iter(bytes, needle)
+            .map(move |offset| start + offset as u64)
+            .filter(|address| address % A::ALIGNMENT == 0)
+    }
+}
