@@ -249,3 +249,125 @@ fn replace(path: &Path, bytes: &[u8], owner: Option<Owner>) -> io::Result<()> {
 fn folder_of(absolute: &Path) -> &Path {
     absolute.parent().unwrap_or(absolute)
 }
+
+#[cfg(test)]
+mod tests {
+    use std::os::fd::AsRawFd;
+    use std::os::unix::fs::symlink;
+
+    use rustix::fs::Mode;
+
+    use super::*;
+
+    const EMPTY_TABLE: &str = "No samples.\n";
+
+    fn check(paths: &[&Path], format: Option<Format>) -> Result<Outputs> {
+        let output = paths.iter().map(PathBuf::from).collect();
+        OutputArgs { output, format }.check(None)
+    }
+
+    fn write_table(path: &Path) -> Result<()> {
+        check(&[path], Some(Format::Table))?.write(&Profile::default())
+    }
+
+    fn mode(path: &Path) -> u32 {
+        fs::metadata(path).unwrap().permissions().mode() & 0o777
+    }
+
+    #[test]
+    fn nothing_exists_before_the_profile_and_only_the_outputs_after() {
+        let dir = tempfile::tempdir().unwrap();
+        let (svg, plain) = (dir.path().join("a.svg"), dir.path().join("plain"));
+        let outputs = check(&[&svg, &plain], Some(Format::Table)).unwrap();
+        assert_eq!(fs::read_dir(&dir).unwrap().count(), 0);
+        outputs.write(&Profile::default()).unwrap();
+        assert_eq!(fs::read_dir(&dir).unwrap().count(), 2);
+        assert!(fs::read_to_string(&svg).unwrap().starts_with("<?xml"));
+        assert_eq!(fs::read_to_string(&plain).unwrap(), EMPTY_TABLE);
+
+        let ordinary = dir.path().join("ordinary");
+        fs::write(&ordinary, "").unwrap();
+        assert_eq!(mode(&svg), mode(&ordinary));
+    }
+
+    #[test]
+    fn hopeless_paths_are_refused_up_front() {
+        let dir = tempfile::tempdir().unwrap();
+        symlink("loop.svg", dir.path().join("loop.svg")).unwrap();
+        for (name, complaint) in [
+            ("missing/a.svg", "missing does not exist"),
+            (".", "it is a directory"),
+            ("new.svg/", "it is a directory"),
+            ("a.png", "give --format"),
+            ("loop.svg", "symbolic links"),
+        ] {
+            let error = format!("{:#}", check(&[&dir.path().join(name)], None).unwrap_err());
+            assert!(error.contains(name) && error.contains(complaint), "{error}");
+        }
+    }
+
+    #[test]
+    fn replaced_file_keeps_its_mode_and_its_readers_see_the_old_whole() {
+        let old = NamedTempFile::new().unwrap();
+        fs::write(&old, "old").unwrap();
+        write_table(old.path()).unwrap();
+        assert_eq!(io::read_to_string(old.as_file()).unwrap(), "old");
+        assert_eq!(fs::read_to_string(&old).unwrap(), EMPTY_TABLE);
+        assert_eq!(mode(old.path()), 0o600);
+    }
+
+    #[test]
+    fn link_stays_and_its_target_is_written() {
+        let dir = tempfile::tempdir().unwrap();
+        let link = dir.path().join("link");
+        symlink("target", &link).unwrap();
+        write_table(&link).unwrap();
+        assert!(link.is_symlink());
+        assert_eq!(
+            fs::read_to_string(dir.path().join("target")).unwrap(),
+            EMPTY_TABLE
+        );
+    }
+
+    #[test]
+    fn fifo_is_written_in_place_and_needs_no_reader_until_then() {
+        let dir = tempfile::tempdir().unwrap();
+        let fifo = dir.path().join("fifo");
+        rustix::fs::mkfifoat(CWD, &fifo, Mode::RUSR | Mode::WUSR).unwrap();
+        let outputs = check(&[&fifo], Some(Format::Pprof)).unwrap();
+        let reader = std::thread::spawn(move || fs::read(fifo).unwrap());
+        outputs.write(&Profile::default()).unwrap();
+        let read = profiler_store::format::read_pprof(&reader.join().unwrap());
+        assert_eq!(read.unwrap(), Profile::default());
+    }
+
+    #[test]
+    fn inherited_descriptor_is_appended_to() {
+        let mut log = NamedTempFile::new().unwrap();
+        log.write_all(b"before\n").unwrap();
+        write_table(format!("/dev/fd/{}", log.as_raw_fd()).as_ref()).unwrap();
+        assert_eq!(
+            fs::read_to_string(&log).unwrap(),
+            format!("before\n{EMPTY_TABLE}")
+        );
+    }
+
+    #[test]
+    fn devices_are_streams_and_a_failed_output_does_not_cost_the_others() {
+        let dir = tempfile::tempdir().unwrap();
+        let svg = dir.path().join("a.svg");
+        let paths = ["/dev/null".as_ref(), "/dev/full".as_ref(), &*svg];
+        let outputs = check(&paths, Some(Format::Table)).unwrap();
+        assert_eq!(Vec::from_iter(outputs.files()), [&svg]);
+        let error = format!("{:#}", outputs.write(&Profile::default()).unwrap_err());
+        assert!(error.contains("/dev/full: No space left"), "{error}");
+        assert!(svg.exists());
+    }
+
+    #[test]
+    fn closed_pipe_is_no_error() {
+        let (reader, writer) = io::pipe().unwrap();
+        drop(reader);
+        assert!(write_stream(writer, b"text").is_ok());
+    }
+}
