@@ -1,13 +1,17 @@
 //! The `profiler` command. `docs/architecture.md` describes how its parts fit together.
 #![deny(unsafe_code)]
 
+mod api;
 mod bpf;
 pub mod cli;
 pub mod collect;
+mod history;
 mod labels;
 mod process;
+mod server;
 mod symbolize;
 mod sys;
+mod token;
 mod worker;
 
 use profiler_inspect::Machine;

@@ -1,7 +1,14 @@
 //! The command line: one file a subcommand.
 
+mod agent;
+mod client;
+mod config;
+mod duration;
 pub mod output;
 mod record;
+mod runtime;
+mod screen;
+mod top;
 
 use std::io::{self, Write};
 use std::process::ExitCode;
@@ -22,6 +29,10 @@ enum Command {
     Record(record::Args),
     #[command(name = crate::worker::SUBCOMMAND, hide = true)]
     Worker,
+    /// Profile without end, and serve the result over gRPC and to Prometheus
+    Agent(agent::Args),
+    /// Show an agent's hottest functions or stacks
+    Top(top::Args),
 }
 
 impl Command {
@@ -29,12 +40,17 @@ impl Command {
         match self {
             Self::Record(args) => record::run(args),
             Self::Worker => crate::worker::serve().map(|()| ExitCode::SUCCESS),
+            Self::Agent(args) => agent::run(args),
+            Self::Top(args) => top::run(args),
         }
     }
 
     /// What is logged unless `PROFILER_LOG` says otherwise.
     fn log_filter(&self) -> &'static str {
-        "warn"
+        match self {
+            Self::Agent(_) => "info",
+            _ => "warn",
+        }
     }
 }
 

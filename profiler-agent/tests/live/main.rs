@@ -5,8 +5,10 @@
 
 mod accounting;
 mod first_cases;
+mod readers;
 mod real_programs;
 mod record;
+mod serving;
 mod stacks;
 mod support;
 

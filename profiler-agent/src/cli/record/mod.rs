@@ -10,11 +10,12 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 use std::time::Duration;
 
-use anyhow::{Result, bail};
+use anyhow::Result;
 use clap::value_parser;
 use profiler_store::format::Format;
 use rustix::process::Resource;
 
+use super::duration::parse_duration;
 use super::output::{self, OutputArgs, Owner};
 use crate::collect::{Collector, MAX_FREQUENCY, Scope, Settings};
 use command::Launcher;
@@ -54,18 +55,6 @@ pub struct Args {
     /// The command to run, as the user who called sudo. Its exit status is passed on
     #[arg(trailing_var_arg = true)]
     command: Vec<OsString>,
-}
-
-/// A bare number is seconds.
-fn parse_duration(text: &str) -> Result<Duration> {
-    let duration = match text.trim().parse() {
-        Ok(seconds) => Duration::try_from_secs_f64(seconds)?,
-        Err(_) => humantime::parse_duration(text)?,
-    };
-    if duration.is_zero() {
-        bail!("it must be longer than zero");
-    }
-    Ok(duration)
 }
 
 pub fn run(args: Args) -> Result<ExitCode> {

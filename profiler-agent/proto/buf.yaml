@@ -1,0 +1,6 @@
+version: v1
+lint:
+  use:
+    - DEFAULT
+    - COMMENTS
+  service_suffix: Profiler

@@ -1,0 +1,250 @@
+//! `profiler agent`: profile without end, and serve the result.
+
+use std::net::SocketAddr;
+use std::path::PathBuf;
+use std::process::ExitCode;
+use std::time::Duration;
+
+use anyhow::{Result, anyhow, ensure};
+use bytesize::ByteSize;
+use clap::builder::BoolishValueParser;
+use clap::value_parser;
+use profiler_store::{Retention, WINDOW_NANOS};
+
+use super::config::Configured;
+use super::duration::parse_duration;
+use super::runtime::{self, StopSignals};
+use crate::collect::{Collector, MAX_FREQUENCY, Scope, Settings};
+use crate::history::History;
+use crate::token::{DEFAULT_DATA_DIR, Token};
+use crate::{api, server};
+
+pub type Args = Configured<Flags>;
+
+#[derive(clap::Args, Debug, PartialEq)]
+pub struct Flags {
+    /// The address and port for gRPC, /metrics and health checks
+    #[arg(long, env = "PROFILER_LISTEN", value_name = "IP:PORT", default_value_t = api::DEFAULT_ADDRESS)]
+    listen: SocketAddr,
+
+    /// The directory that holds the token
+    #[arg(long, env = "PROFILER_DATA_DIR", value_name = "DIR", default_value = DEFAULT_DATA_DIR)]
+    data_dir: PathBuf,
+
+    /// Admit clients without a token
+    #[arg(long, env = "PROFILER_NO_AUTH", value_parser = BoolishValueParser::new())]
+    no_auth: bool,
+
+    /// Samples a second on each CPU
+    #[arg(
+        long,
+        env = "PROFILER_FREQUENCY",
+        value_name = "HZ",
+        default_value_t = 19
+    )]
+    #[arg(value_parser = value_parser!(u32).range(1..=i64::from(MAX_FREQUENCY)))]
+    frequency: u32,
+
+    /// Profile only this process and its descendants (repeatable)
+    #[arg(long, env = "PROFILER_PID", value_delimiter = ',')]
+    #[arg(value_parser = value_parser!(u32).range(1..))]
+    pid: Vec<u32>,
+
+    /// Profile only this cgroup and those below it
+    #[arg(
+        long,
+        env = "PROFILER_CGROUP",
+        value_name = "DIR",
+        conflicts_with = "pid"
+    )]
+    cgroup: Option<PathBuf>,
+
+    /// How long to keep samples
+    #[arg(
+        long,
+        env = "PROFILER_RETENTION",
+        value_name = "DURATION",
+        default_value = "15m"
+    )]
+    #[arg(value_parser = parse_retention)]
+    retention: Duration,
+
+    /// The most memory for samples: beyond it the oldest go
+    #[arg(
+        long,
+        env = "PROFILER_RETENTION_SIZE",
+        value_name = "SIZE",
+        default_value = "32MiB"
+    )]
+    #[arg(value_parser = parse_retention_size)]
+    retention_size: usize,
+
+    /// The most series of CPU time in /metrics: further services are summed as `other`
+    #[arg(
+        long,
+        env = "PROFILER_MAX_SERIES",
+        value_name = "N",
+        default_value_t = 200
+    )]
+    #[arg(value_parser = value_parser!(u16).range(1..))]
+    max_series: u16,
+
+    /// Run even on a kernel version that is known to freeze under a profiler
+    #[arg(long, env = "PROFILER_ALLOW_UNSAFE_KERNEL", value_parser = BoolishValueParser::new())]
+    allow_unsafe_kernel: bool,
+}
+
+fn parse_retention(text: &str) -> Result<Duration> {
+    let age = parse_duration(text)?;
+    ensure!(
+        age.as_nanos() >= WINDOW_NANOS as u128,
+        "it must be at least 10s"
+    );
+    Ok(age)
+}
+
+fn parse_retention_size(text: &str) -> Result<usize> {
+    let size: ByteSize = text
+        .parse()
+        .map_err(|_| anyhow!("expected a size such as 64MiB"))?;
+    ensure!(size >= ByteSize::mib(1), "it must be at least 1MiB");
+    Ok(size.as_u64().try_into()?)
+}
+
+impl Flags {
+    fn settings(&self) -> Settings {
+        let scope = match (&self.cgroup, &self.pid[..]) {
+            (Some(directory), _) => Scope::Cgroup(directory.clone()),
+            (None, []) => Scope::Machine,
+            (None, pids) => Scope::Processes(pids.to_vec()),
+        };
+        Settings {
+            scope,
+            frequency: self.frequency,
+            allow_unsafe_kernel: self.allow_unsafe_kernel,
+        }
+    }
+
+    fn announce(&self, address: SocketAddr) {
+        let scope = match self.settings().scope {
+            Scope::Machine => "the whole machine".to_owned(),
+            Scope::Processes(pids) => format!("the processes {pids:?} and their descendants"),
+            Scope::Cgroup(directory) => format!("the cgroup {}", directory.display()),
+        };
+        log::info!("Profiling {scope} at {} Hz", self.frequency);
+        if self.no_auth {
+            log::warn!("no token is needed: whoever reaches {address} can read every stack");
+        } else {
+            log::info!("The token is in {}", Token::path(&self.data_dir).display());
+        }
+        if !address.ip().is_loopback() {
+            log::warn!("{address} is open to the network, and its traffic is not encrypted");
+        }
+        log::info!("Listening on http://{address}");
+    }
+}
+
+pub fn run(args: Args) -> Result<ExitCode> {
+    let flags = args.resolve()?;
+    let keeper = runtime::block_on(async {
+        let mut stop = StopSignals::catch()?;
+        let listener = server::listen(flags.listen).await?;
+        // Before the token, so that a user without privileges hears of that and not of a file.
+        let collector = Collector::start(flags.settings())?;
+        let token = (!flags.no_auth).then(|| Token::read_or_create(&flags.data_dir));
+        let token = token.transpose()?;
+        let retention = Retention {
+            age: flags.retention,
+            bytes: flags.retention_size,
+        };
+        let (history, keeper) = History::start(collector, retention, flags.max_series.into())?;
+        flags.announce(listener.local_addr()?);
+        tokio::select! {
+            served = server::serve(listener, history, token) => served?,
+            () = stop.received() => log::info!("Stopping"),
+        }
+        Ok(keeper)
+    })?;
+    // The runtime is gone, and with it every handle that kept this thread running.
+    keeper
+        .join()
+        .map_err(|_| anyhow!("the history's thread panicked"))??;
+    Ok(ExitCode::SUCCESS)
+}
+
+#[cfg(test)]
+mod tests {
+    use clap::{Args as _, Command, FromArgMatches};
+
+    use super::*;
+
+    fn resolve(file: &str, words: &[&str]) -> Result<Flags> {
+        let config = tempfile::NamedTempFile::new()?;
+        std::fs::write(&config, file)?;
+        let start = ["agent", "--config", config.path().to_str().unwrap()];
+        let matches = Args::augment_args(Command::new("agent"))
+            .try_get_matches_from(start.iter().chain(words))?;
+        Args::from_arg_matches(&matches)?.resolve()
+    }
+
+    #[test]
+    fn every_flag_has_its_variable() {
+        for arg in Args::augment_args(Command::new("agent")).get_arguments() {
+            let name = arg.get_long().unwrap().replace('-', "_").to_uppercase();
+            assert_eq!(arg.get_env().unwrap(), &*format!("PROFILER_{name}"));
+        }
+    }
+
+    #[test]
+    fn keys_mean_what_flags_mean_also_when_saved_on_windows() {
+        let words = "--listen [::1]:9 --data-dir /d --no-auth --pid 7 --pid 8 --retention 2h";
+        let flags = resolve("", &words.split(' ').collect::<Vec<_>>()).unwrap();
+        assert_eq!(flags.settings().scope, Scope::Processes(vec![7, 8]));
+        let file =
+            "listen = '[::1]:9'\ndata_dir = '/d'\nno-auth = true\npid = [7, 8]\nretention = '2h'\n";
+        assert_eq!(resolve(file, &[]).unwrap(), flags);
+        let windows = format!("\u{feff}{}", file.replace('\n', "\r\n"));
+        assert_eq!(resolve(&windows, &[]).unwrap(), flags);
+    }
+
+    #[test]
+    fn flags_win_over_keys() {
+        let flags = resolve(
+            "frequency = 5\nmax-series = 9\npid = [1]",
+            &["--frequency=7", "--pid=2"],
+        );
+        let flags = flags.unwrap();
+        assert_eq!(
+            (flags.frequency, flags.max_series, flags.pid),
+            (7, 9, vec![2])
+        );
+        let flags = resolve("cgroup = '/c'", &["--pid=2"]).unwrap();
+        assert_eq!(flags.settings().scope, Scope::Processes(vec![2]));
+        let flags = resolve("pid = 2", &["--cgroup=/c"]).unwrap();
+        assert_eq!(flags.settings().scope, Scope::Cgroup("/c".into()));
+    }
+
+    #[test]
+    fn mistakes_in_the_file_are_named_with_their_line() {
+        for (file, complaint) in [
+            (
+                "\u{feff}# é\r\n\r\nfrequncy = 5",
+                "line 3: unknown key \"frequncy\"",
+            ),
+            ("[agent]\nfrequency = 5", "line 1: unknown key \"agent\""),
+            ("\nfrequency = 0", "line 2: invalid value '0'"),
+            (
+                "frequency = [1]",
+                "line 1: frequency cannot be of the type array",
+            ),
+            ("no-auth = 'false'", "line 1: no-auth must be true or false"),
+            ("pid = []", "line 1: pid is empty"),
+            ("retention-size = 64", "at least 1MiB"),
+            ("pid = 1\ncgroup = '/c'", "cannot be used with"),
+            ("\n\nlisten = ", "line 3"),
+        ] {
+            let error = format!("{:#}", resolve(file, &[]).unwrap_err());
+            assert!(error.contains(complaint), "{file:?} gave {error}");
+        }
+    }
+}

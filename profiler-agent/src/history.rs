@@ -1,0 +1,144 @@
+//! The thread that moves the collector's samples into windows. It owns both, and others ask it.
+
+use std::io;
+use std::sync::mpsc::{self, Receiver, RecvTimeoutError, SyncSender};
+use std::thread::{self, JoinHandle};
+use std::time::{Duration, SystemTime};
+
+use anyhow::{Result, ensure};
+use profiler_store::{
+    CappedSeries, MemoryStore, Retention, Snapshot, WINDOW_NANOS, Weight, label, window_start,
+};
+use tokio::sync::{oneshot, watch};
+
+use crate::collect::{Collector, Health};
+
+const QUEUE_LENGTH: usize = 256;
+/// How long a question waits for the collector.
+const PATIENCE: Duration = Duration::from_secs(8);
+
+pub fn now_unix_nanos() -> i64 {
+    let since_epoch = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
+    since_epoch.as_nanos().try_into().unwrap_or(i64::MAX)
+}
+
+/// The running totals of the agent.
+pub struct Totals {
+    pub health: Health,
+    pub services: CappedSeries,
+    pub lost: Weight,
+    pub store_bytes: usize,
+    pub oldest_unix_nanos: Option<i64>,
+}
+
+#[derive(Debug, thiserror::Error)]
+#[error("the collector is not answering")]
+pub struct Unavailable;
+
+type Question = Box<dyn FnOnce(&Keeper) + Send>;
+
+/// A handle on the thread, which ends when the last handle is dropped or the collector fails.
+#[derive(Clone)]
+pub struct History {
+    questions: SyncSender<Question>,
+    heartbeat: watch::Receiver<()>,
+}
+
+impl History {
+    pub fn start(
+        collector: Collector,
+        retention: Retention,
+        max_series: usize,
+    ) -> io::Result<(Self, JoinHandle<Result<()>>)> {
+        let (questions, queue) = mpsc::sync_channel(QUEUE_LENGTH);
+        let (beat, heartbeat) = watch::channel(());
+        let keeper = Keeper {
+            collector,
+            store: MemoryStore::new(retention),
+            services: CappedSeries::new(label::SERVICE_NAME, max_series),
+            lost: Weight::default(),
+        };
+        let thread = thread::Builder::new().name("history".to_owned());
+        let thread = thread.spawn(move || keeper.run(&queue, &beat))?;
+        Ok((
+            Self {
+                questions,
+                heartbeat,
+            },
+            thread,
+        ))
+    }
+
+    /// Changes at least once a window while all is well, and closes when the thread ends.
+    pub fn heartbeat(&self) -> watch::Receiver<()> {
+        self.heartbeat.clone()
+    }
+
+    /// Every window, up to this moment.
+    pub async fn snapshot(&self) -> Result<Snapshot, Unavailable> {
+        self.ask(|keeper| keeper.store.snapshot()).await
+    }
+
+    /// The totals, up to this moment.
+    pub async fn totals(&self) -> Result<Totals, Unavailable> {
+        self.ask(Keeper::totals).await
+    }
+
+    async fn ask<T: Send + 'static>(&self, read: fn(&Keeper) -> T) -> Result<T, Unavailable> {
+        let (reply, answer) = oneshot::channel();
+        // The asker may have given up by then.
+        let question = Box::new(move |keeper: &Keeper| drop(reply.send(read(keeper))));
+        self.questions.try_send(question).map_err(|_| Unavailable)?;
+        let answer = tokio::time::timeout(PATIENCE, answer).await;
+        answer.ok().and_then(Result::ok).ok_or(Unavailable)
+    }
+}
+
+struct Keeper {
+    collector: Collector,
+    store: MemoryStore,
+    services: CappedSeries,
+    lost: Weight,
+}
+
+impl Keeper {
+    fn run(mut self, queue: &Receiver<Question>, beat: &watch::Sender<()>) -> Result<()> {
+        let mut drained_until = now_unix_nanos();
+        loop {
+            // The clamp keeps the beat when the clock is set back.
+            let wait = window_start(drained_until) + WINDOW_NANOS - now_unix_nanos();
+            let wait = Duration::from_nanos(wait.clamp(0, WINDOW_NANOS) as u64);
+            let first = match queue.recv_timeout(wait) {
+                Ok(question) => Some(question),
+                Err(RecvTimeoutError::Timeout) => None,
+                Err(RecvTimeoutError::Disconnected) => return Ok(()),
+            };
+            // One drain serves all who are waiting.
+            let waiting = queue.try_iter().take(QUEUE_LENGTH);
+            let questions: Vec<Question> = first.into_iter().chain(waiting).collect();
+            drained_until = now_unix_nanos();
+            self.drain()?;
+            beat.send_replace(());
+            questions.into_iter().for_each(|question| question(&self));
+        }
+    }
+
+    fn drain(&mut self) -> Result<()> {
+        let profile = self.collector.drain()?;
+        ensure!(self.collector.health().running, "the collector has stopped");
+        self.store.append(&profile);
+        self.services.add(&profile);
+        self.lost += profile.lost;
+        Ok(())
+    }
+
+    fn totals(&self) -> Totals {
+        Totals {
+            health: self.collector.health(),
+            services: self.services.clone(),
+            lost: self.lost,
+            store_bytes: self.store.bytes(),
+            oldest_unix_nanos: self.store.oldest_unix_nanos(),
+        }
+    }
+}

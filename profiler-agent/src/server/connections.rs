@@ -1,0 +1,84 @@
+//! The listening socket, and limits on what a client can hold before it shows a token.
+
+use std::convert::Infallible;
+use std::io::ErrorKind;
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Result, anyhow};
+use axum::Router;
+use hyper::service::{Service, service_fn};
+use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
+use hyper_util::server::conn::auto::Builder;
+use hyper_util::service::TowerToHyperService;
+use tokio::net::{TcpListener, TcpStream};
+use tokio::sync::{Notify, Semaphore};
+use tokio::time::{sleep, timeout};
+
+/// Clients must not use up the descriptors that the collector needs.
+const MAX_CONNECTIONS: usize = 256;
+const MAX_STREAMS: u32 = 32;
+const MAX_HEADER_BYTES: usize = 32 << 10;
+const FIRST_REQUEST_TIMEOUT: Duration = Duration::from_secs(10);
+/// Longer than the usual scrape interval, so that Prometheus keeps its connection.
+const IDLE_TIMEOUT: Duration = Duration::from_secs(90);
+
+pub async fn listen(address: SocketAddr) -> Result<TcpListener> {
+    TcpListener::bind(address)
+        .await
+        .map_err(|error| match error.kind() {
+            ErrorKind::AddrInUse => anyhow!(
+                "cannot listen on {address}: the port is in use, perhaps by another agent. \
+             Stop that program (`ss -ltnp` names it), or choose another port with --listen"
+            ),
+            _ => {
+                anyhow!("cannot listen on {address}: {error}. Choose another address with --listen")
+            }
+        })
+}
+
+pub async fn accept(listener: TcpListener, router: Router) -> Infallible {
+    let slots = Arc::new(Semaphore::new(MAX_CONNECTIONS));
+    loop {
+        let slot = slots.clone().acquire_owned().await;
+        match listener.accept().await {
+            Ok((stream, peer)) => {
+                let router = router.clone();
+                tokio::spawn(async move {
+                    if let Err(error) = converse(stream, router).await {
+                        log::debug!("connection from {peer}: {error}");
+                    }
+                    drop(slot);
+                });
+            }
+            Err(error) => {
+                log::warn!("cannot accept a connection: {error}");
+                sleep(Duration::from_secs(1)).await;
+            }
+        }
+    }
+}
+
+/// Speaks HTTP/1.1 or HTTP/2, whichever the client starts with.
+async fn converse(stream: TcpStream, router: Router) -> Result<(), axum::BoxError> {
+    stream.set_nodelay(true)?;
+    let mut http = Builder::new(TokioExecutor::new());
+    (http.http1().timer(TokioTimer::new()))
+        .header_read_timeout(IDLE_TIMEOUT)
+        .max_buf_size(MAX_HEADER_BYTES);
+    (http.http2().timer(TokioTimer::new()))
+        .keep_alive_interval(IDLE_TIMEOUT)
+        .max_concurrent_streams(MAX_STREAMS);
+
+    let asked = Notify::new();
+    let router = TowerToHyperService::new(router);
+    let service = service_fn(|request| {
+        asked.notify_one();
+        router.call(request)
+    });
+    tokio::select! {
+        result = http.serve_connection(TokioIo::new(stream), service) => result,
+        Err(silent) = timeout(FIRST_REQUEST_TIMEOUT, asked.notified()) => Err(silent.into()),
+    }
+}

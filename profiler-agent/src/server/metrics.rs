@@ -1,0 +1,163 @@
+//! `/metrics`, in Prometheus's text format.
+
+use axum::extract::State;
+use axum::http::StatusCode;
+use axum::http::header::CONTENT_TYPE;
+use axum::response::{IntoResponse, Response};
+use profiler_store::label;
+use prometheus::{CounterVec, GaugeVec, Opts, Registry, Result, TEXT_FORMAT, TextEncoder};
+
+use crate::collect::Health;
+use crate::history::{History, Totals};
+
+pub async fn scrape(State(history): State<History>) -> Response {
+    match history.totals().await.map(|totals| render(&totals)) {
+        Ok(Ok(text)) => ([(CONTENT_TYPE, TEXT_FORMAT)], text).into_response(),
+        Ok(Err(error)) => (StatusCode::INTERNAL_SERVER_ERROR, format!("{error}\n")).into_response(),
+        Err(error) => (StatusCode::SERVICE_UNAVAILABLE, format!("{error}\n")).into_response(),
+    }
+}
+
+fn render(totals: &Totals) -> Result<String> {
+    let page = Page(Registry::new());
+    page.counters(
+        "profiler_cpu_seconds_total",
+        "Sampled CPU time by service. Services beyond the cap on series are in `other`.",
+        label::SERVICE_NAME,
+        (totals.services.iter()).map(|(service, weight)| (service, weight.seconds())),
+    )?;
+    page.counter(
+        "profiler_lost_cpu_seconds_total",
+        "CPU time whose samples were dropped.",
+        totals.lost.seconds(),
+    )?;
+    add_sampling(&page, &totals.health)?;
+    add_cost(&page, &totals.health)?;
+    page.gauge(
+        "profiler_store_bytes",
+        "The size of the stored windows.",
+        totals.store_bytes as f64,
+    )?;
+    if let Some(oldest) = totals.oldest_unix_nanos {
+        page.gauge(
+            "profiler_store_oldest_timestamp_seconds",
+            "The start of the oldest stored window.",
+            oldest as f64 / 1e9,
+        )?;
+    }
+    page.gauges(
+        "profiler_build_info",
+        "The version of the agent.",
+        "version",
+        [(env!("CARGO_PKG_VERSION"), 1.0)],
+    )?;
+    TextEncoder::new().encode_to_string(&page.0.gather())
+}
+
+fn add_sampling(page: &Page, health: &Health) -> Result<()> {
+    let as_float = |&(name, count): &(&'static str, u64)| (name, count as f64);
+    page.counter(
+        "profiler_samples_total",
+        "Samples that reached a profile.",
+        health.samples as f64,
+    )?;
+    page.counters(
+        "profiler_lost_samples_total",
+        "Samples that were dropped, by reason.",
+        "reason",
+        health.lost_samples.iter().map(as_float),
+    )?;
+    page.counter(
+        "profiler_lost_events_total",
+        "Process events that the kernel dropped.",
+        health.lost_events as f64,
+    )?;
+    page.counters(
+        "profiler_walks_total",
+        "Stack walks by how they ended. Whole stacks are under `root`.",
+        "ending",
+        health.endings.iter().map(as_float),
+    )?;
+    page.counter(
+        "profiler_unwound_in_kernel_total",
+        "Samples whose walk ended in the kernel. The agent finished the others.",
+        health.unwound_in_kernel as f64,
+    )?;
+    page.gauge(
+        "profiler_unwound_in_kernel_ratio",
+        "The share of samples whose walk ended in the kernel, since the agent started.",
+        health.unwound_in_kernel as f64 / health.samples.max(1) as f64,
+    )
+}
+
+fn add_cost(page: &Page, health: &Health) -> Result<()> {
+    page.counters(
+        "profiler_self_cpu_seconds_total",
+        "The CPU time of the agent's process and of its workers.",
+        "part",
+        [
+            ("agent", health.agent_cpu.as_secs_f64()),
+            ("worker", health.worker_cpu.as_secs_f64()),
+        ],
+    )?;
+    page.gauges(
+        "profiler_self_memory_bytes",
+        "The resident memory of the agent's process and of its workers, and that of its BPF maps.",
+        "part",
+        [
+            ("agent", health.agent_memory_bytes as f64),
+            ("worker", health.worker_memory_bytes as f64),
+            ("maps", health.map_memory_bytes as f64),
+        ],
+    )?;
+    page.counter(
+        "profiler_worker_restarts_total",
+        "Times that a worker died and was replaced.",
+        health.worker_restarts as f64,
+    )
+}
+
+/// The metrics of one scrape. Their values are kept elsewhere, so none outlives its subject.
+struct Page(Registry);
+
+impl Page {
+    fn counter(&self, name: &str, help: &str, value: f64) -> Result<()> {
+        let counter = prometheus::Counter::new(name, help)?;
+        counter.inc_by(value);
+        self.0.register(Box::new(counter))
+    }
+
+    fn gauge(&self, name: &str, help: &str, value: f64) -> Result<()> {
+        let gauge = prometheus::Gauge::new(name, help)?;
+        gauge.set(value);
+        self.0.register(Box::new(gauge))
+    }
+
+    fn counters<'a>(
+        &self,
+        name: &str,
+        help: &str,
+        label: &str,
+        series: impl IntoIterator<Item = (&'a str, f64)>,
+    ) -> Result<()> {
+        let counters = CounterVec::new(Opts::new(name, help), &[label])?;
+        for (key, value) in series {
+            counters.with_label_values(&[key]).inc_by(value);
+        }
+        self.0.register(Box::new(counters))
+    }
+
+    fn gauges<'a>(
+        &self,
+        name: &str,
+        help: &str,
+        label: &str,
+        series: impl IntoIterator<Item = (&'a str, f64)>,
+    ) -> Result<()> {
+        let gauges = GaugeVec::new(Opts::new(name, help), &[label])?;
+        for (key, value) in series {
+            gauges.with_label_values(&[key]).set(value);
+        }
+        self.0.register(Box::new(gauges))
+    }
+}

@@ -1,0 +1,485 @@
+//! `profiler agent`, as its clients see it.
+
+use std::fs::{self, File};
+use std::io::{Read, Write};
+use std::net::{TcpListener, TcpStream};
+use std::os::unix::fs::PermissionsExt;
+use std::path::PathBuf;
+use std::process::{Command, Output};
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+use tempfile::TempDir;
+
+use crate::support::programs::program;
+use crate::support::{Running, eventually, frequency, profiler, run};
+
+/// An agent on a free port, scoped to a program that burns CPU in `main > outer > inner`.
+struct Agent {
+    process: Running,
+    target: Running,
+    folder: TempDir,
+    address: String,
+}
+
+impl Agent {
+    fn start() -> Self {
+        Self::start_in(TempDir::new().unwrap(), |_| {})
+    }
+
+    fn start_in(folder: TempDir, adjust: impl FnOnce(&mut Command)) -> Self {
+        let target = Running::ready(Command::new(program("chain.c")).arg("600000"));
+        let log = folder.path().join("log");
+        let mut command = profiler();
+        command
+            .args([
+                "agent",
+                "--listen",
+                "127.0.0.1:0",
+                "--pid",
+                &target.pid().to_string(),
+            ])
+            .args(["--frequency", &frequency().to_string(), "--data-dir"])
+            .arg(folder.path().join("data"))
+            .env_remove("PROFILER_LOG")
+            .stderr(File::create(&log).unwrap());
+        adjust(&mut command);
+        let mut process = Running::start(&mut command);
+        let address = eventually("the agent to listen", || {
+            let log = fs::read_to_string(&log).unwrap();
+            assert!(process.0.try_wait().unwrap().is_none(), "{log}");
+            let (address, _) = log.split_once("Listening on http://")?.1.split_once('\n')?;
+            Some(address.to_owned())
+        });
+        Self {
+            process,
+            target,
+            folder,
+            address,
+        }
+    }
+
+    fn token_file(&self) -> PathBuf {
+        self.folder.path().join("data/token")
+    }
+
+    fn token(&self) -> String {
+        fs::read_to_string(self.token_file())
+            .unwrap()
+            .trim()
+            .to_owned()
+    }
+
+    /// The status and body of an HTTP/1 request.
+    fn get(&self, path: &str, authorization: Option<&str>) -> (u16, String) {
+        let header = authorization.map(|value| format!("Authorization: {value}\r\n"));
+        let request = format!("GET {path} HTTP/1.0\r\n{}\r\n", header.unwrap_or_default());
+        let mut stream = TcpStream::connect(&self.address).unwrap();
+        stream.write_all(request.as_bytes()).unwrap();
+        let mut response = String::new();
+        stream.read_to_string(&mut response).unwrap();
+        let (head, body) = response.split_once("\r\n\r\n").unwrap();
+        (
+            head.split(' ').nth(1).unwrap().parse().unwrap(),
+            body.to_owned(),
+        )
+    }
+
+    fn metrics(&self) -> String {
+        let (status, body) = self.get("/metrics", Some(&format!("Bearer {}", self.token())));
+        assert_eq!(status, 200, "{body}");
+        body
+    }
+
+    fn wait_for_samples(&self) {
+        eventually("samples", || {
+            (value(&self.metrics(), "profiler_samples_total") >= 200.0).then_some(())
+        });
+    }
+
+    /// `profiler top`, left to find the token by itself.
+    fn top(&self) -> Command {
+        let mut command = profiler();
+        command.args(["top", "--server", &self.address]);
+        command.env("PROFILER_DATA_DIR", self.folder.path().join("data"));
+        command
+    }
+
+    /// Ends the agent, and returns its folder.
+    fn stop(mut self, signal: &str) -> TempDir {
+        self.process.signal(signal);
+        let status = eventually("the agent to stop", || self.process.0.try_wait().unwrap());
+        assert!(status.success(), "{status} after SIG{signal}");
+        self.folder
+    }
+}
+
+#[track_caller]
+fn value(metrics: &str, series: &str) -> f64 {
+    let found = metrics
+        .lines()
+        .find_map(|line| line.strip_prefix(series)?.strip_prefix(' '));
+    found
+        .unwrap_or_else(|| panic!("no {series} in\n{metrics}"))
+        .parse()
+        .unwrap()
+}
+
+/// The messages of a command that must fail.
+#[track_caller]
+fn complaint(command: &mut Command) -> String {
+    let Output { status, stderr, .. } =
+        (command.output()).unwrap_or_else(|error| panic!("cannot run {command:?}: {error}"));
+    assert!(!status.success(), "{command:?} succeeded");
+    String::from_utf8(stderr).unwrap()
+}
+
+#[test]
+fn top_shows_the_hot_function_and_its_stack() {
+    let agent = Agent::start();
+    agent.wait_for_samples();
+    let table = run(&mut agent.top());
+    let mut rows = table.lines().skip_while(|line| !line.ends_with("FUNCTION"));
+    assert!(rows.nth(1).unwrap().ends_with("  inner"), "{table}");
+    assert!(!table.contains('\x1b'), "{table:?}");
+
+    let selector = format!("{{pid='{}'}}", agent.target.pid());
+    let stacks = run(agent
+        .top()
+        .args(["--stacks", "-n", "1", "--selector", &selector]));
+    let lines: Vec<_> = stacks.lines().map(str::trim).collect();
+    assert!(
+        lines
+            .windows(3)
+            .any(|chain| chain == ["inner", "outer", "main"]),
+        "{stacks}"
+    );
+
+    let nothing = run(agent.top().args(["--selector", "{process!='chain'}"]));
+    assert!(nothing.ends_with("No samples.\n"), "{nothing}");
+}
+
+#[test]
+fn only_health_checks_are_answered_without_the_token() {
+    let agent = Agent::start();
+    let token = agent.token();
+    let basic =
+        |password: &str| format!("Basic {}", BASE64_STANDARD.encode(format!("me:{password}")));
+    assert_eq!(agent.get("/healthz", None).0, 200);
+    for path in [
+        "/metrics",
+        "/",
+        "/healthz/../metrics",
+        "/profiler.v1.Profiler/HotStacks",
+    ] {
+        assert_eq!(agent.get(path, None).0, 401, "{path}");
+    }
+    for wrong in [
+        "Bearer",
+        &token,
+        &format!("Bearer {}", &token[1..]),
+        &basic(""),
+    ] {
+        assert_eq!(agent.get("/metrics", Some(wrong)).0, 401, "{wrong}");
+    }
+    assert_eq!(agent.get("/metrics", Some(&basic(&token))).0, 200);
+    assert_eq!(agent.get("/", Some(&basic(&token))).0, 404);
+
+    let other = agent.folder.path().join("other");
+    let error = complaint(agent.top().env("PROFILER_DATA_DIR", &other));
+    assert!(
+        error.contains("needs a token") && error.contains("--token-file"),
+        "{error}"
+    );
+    fs::write(&other, "guess").unwrap();
+    let error = complaint(agent.top().arg("--token-file").arg(&other));
+    assert!(error.contains("refused the token"), "{error}");
+}
+
+#[test]
+fn token_is_private_and_outlives_a_clean_stop() {
+    let agent = Agent::start();
+    let token = agent.token();
+    let mode = fs::metadata(agent.token_file())
+        .unwrap()
+        .permissions()
+        .mode();
+    assert_eq!(mode & 0o777, 0o600);
+    // A client that stays connected must not hold the agent up.
+    let _idle = TcpStream::connect(&agent.address).unwrap();
+    let mut top = agent.top();
+    let folder = agent.stop("TERM");
+    assert!(
+        !fs::read_to_string(folder.path().join("log"))
+            .unwrap()
+            .contains(&token)
+    );
+    assert!(complaint(&mut top).contains("no agent answers"));
+
+    let again = Agent::start_in(folder, |_| {});
+    assert_eq!(again.token(), token);
+    again.stop("INT");
+}
+
+#[test]
+fn variable_wins_over_the_configuration_file() {
+    let folder = TempDir::new().unwrap();
+    let config = folder.path().join("profiler.toml");
+    fs::write(&config, "no-auth = true\nmax-series = 50\n").unwrap();
+    let agent = Agent::start_in(folder, |command| {
+        command
+            .env("PROFILER_CONFIG", config)
+            .env("PROFILER_MAX_SERIES", "1");
+    });
+    let metrics = eventually("CPU time in the one series", || {
+        let (_, metrics) = agent.get("/metrics", None);
+        let other = value(
+            &metrics,
+            r#"profiler_cpu_seconds_total{service_name="other"}"#,
+        );
+        (other > 0.0).then_some(metrics)
+    });
+    assert_eq!(
+        metrics.matches("\nprofiler_cpu_seconds_total").count(),
+        1,
+        "{metrics}"
+    );
+    assert!(!agent.token_file().exists());
+}
+
+#[test]
+fn taken_port_is_one_message_with_the_remedy() {
+    let taken = TcpListener::bind("127.0.0.1:0").unwrap();
+    let address = taken.local_addr().unwrap().to_string();
+    let own = std::process::id().to_string();
+    let error = complaint(profiler().args(["agent", "--listen", &address, "--pid", &own]));
+    assert_eq!(error.lines().count(), 1, "{error}");
+    for part in ["error: ", &address, "in use", "--listen"] {
+        assert!(error.contains(part), "{error}");
+    }
+}
+
+mod host_only {
+    use std::process::Stdio;
+    use std::time::Duration;
+
+    use prost_types::Timestamp;
+    use serde_json::{Value, json};
+
+    use super::*;
+    use crate::support::profiler_path;
+
+    impl Agent {
+        fn grpcurl(&self, method: &str, request: &Value) -> Command {
+            let mut command = Command::new("grpcurl");
+            command.args(["-plaintext", "-emit-defaults", "-d", &request.to_string()]);
+            command.args(["-H", &format!("authorization: Bearer {}", self.token())]);
+            command.args([&self.address, method]);
+            command
+        }
+
+        fn hot_stacks(&self, request: &Value) -> Value {
+            serde_json::from_str(&run(&mut self.grpcurl(HOT_STACKS, request))).unwrap()
+        }
+
+        /// Stops the target, and returns once its last sample has been counted.
+        fn settle(&self) -> String {
+            self.target.signal("STOP");
+            let samples = |metrics: &str| value(metrics, "profiler_samples_total");
+            eventually("the samples to end", || {
+                let before = self.metrics();
+                std::thread::sleep(Duration::from_millis(200));
+                Some(self.metrics()).filter(|after| samples(after) == samples(&before))
+            })
+        }
+    }
+
+    const HOT_STACKS: &str = "profiler.v1.Profiler/HotStacks";
+
+    /// JSON has 64-bit numbers as strings.
+    fn number(value: &Value) -> u64 {
+        value.as_str().unwrap().parse().unwrap()
+    }
+
+    #[test]
+    fn grpcurl_gets_the_hot_stack_through_reflection() {
+        let agent = Agent::start();
+        agent.wait_for_samples();
+        let answer = agent.hot_stacks(&json!({}));
+        let hottest = &answer["stacks"][0];
+        let frames = hottest["frames"].as_array().unwrap();
+        let names: Vec<_> = frames.iter().map(|frame| &frame["function"]).collect();
+        assert_eq!(names[..3], ["inner", "outer", "main"], "{answer:#}");
+        assert_eq!(hottest["truncated"], "");
+        assert_eq!(hottest["labels"]["process"], "chain");
+        assert!(hottest["share"].as_f64().unwrap() > 0.8, "{answer:#}");
+    }
+
+    #[test]
+    fn windows_stacks_and_metrics_add_up_to_the_same_total() {
+        let agent = Agent::start();
+        agent.wait_for_samples();
+        let time = |answer: &Value, end: &str| -> Timestamp {
+            answer["coverage"][end].as_str().unwrap().parse().unwrap()
+        };
+        let newest = json!({"selection": {"last": "0.001s"}});
+        let first = time(&agent.hot_stacks(&newest), "start");
+        assert_eq!((first.seconds % 10, first.nanos), (0, 0));
+        let boundary = eventually("the next window", || {
+            let answer = agent.hot_stacks(&newest);
+            let start = time(&answer, "start");
+            (start != first && number(&answer["total"]["samples"]) > 0).then(|| start.to_string())
+        });
+        let metrics = agent.settle();
+
+        let all = agent.hot_stacks(&json!({"limit": 1}));
+        let total = number(&all["total"]["nanos"]);
+        assert_eq!(
+            number(&all["stacks"][0]["weight"]["nanos"]) + number(&all["other"]["nanos"]),
+            total
+        );
+        let parts = ["start", "end"].map(|side| {
+            number(&agent.hot_stacks(&json!({"selection": {side: boundary}}))["total"]["nanos"])
+        });
+        assert!(parts[0] > 0 && parts[1] > 0, "{parts:?}");
+        assert_eq!(parts[0] + parts[1], total);
+
+        let series = metrics
+            .lines()
+            .filter(|line| line.starts_with("profiler_cpu_seconds_total{"));
+        let seconds: f64 = series
+            .map(|line| line.rsplit(' ').next().unwrap().parse::<f64>().unwrap())
+            .sum();
+        assert!(
+            (seconds - total as f64 / 1e9).abs() < 1e-6,
+            "{total} ns\n{metrics}"
+        );
+        assert_eq!(
+            value(&metrics, "profiler_samples_total"),
+            number(&all["total"]["samples"]) as f64
+        );
+
+        let before = agent.hot_stacks(&json!({"selection": {"end": "2001-01-01T00:00:00Z"}}));
+        assert_eq!(before["coverage"]["observed"], "0s");
+    }
+
+    #[test]
+    fn bad_requests_are_invalid_arguments_that_name_the_field() {
+        let agent = Agent::start();
+        for (request, place) in [
+            (
+                json!({"selection": {"selector": "{a=b}"}}),
+                "selection.selector: at column 4",
+            ),
+            (json!({"selection": {"last": "-1s"}}), "selection.last"),
+            (
+                json!({"selection": {"start": "9999-01-01T00:00:00Z"}}),
+                "selection.start",
+            ),
+            (json!({"limit": 10_001}), "limit"),
+        ] {
+            let error = complaint(&mut agent.grpcurl(HOT_STACKS, &request));
+            assert!(
+                error.contains("InvalidArgument") && error.contains(place),
+                "{error}"
+            );
+        }
+    }
+
+    #[test]
+    fn grpc_without_the_token_gets_health_and_nothing_else() {
+        let agent = Agent::start();
+        let reflect = format!("authorization: Bearer {}", agent.token());
+        // Only reflection carries the token.
+        let anonymous = |method| {
+            let mut command = Command::new("grpcurl");
+            command.args([
+                "-plaintext",
+                "-reflect-header",
+                &reflect,
+                &agent.address,
+                method,
+            ]);
+            command
+        };
+        assert!(run(&mut anonymous("grpc.health.v1.Health/Check")).contains(r#""SERVING""#));
+        assert!(complaint(&mut anonymous(HOT_STACKS)).contains("Unauthenticated"));
+        let list = complaint(Command::new("grpcurl").args(["-plaintext", &agent.address, "list"]));
+        assert!(list.contains("Unauthenticated"), "{list}");
+    }
+
+    #[test]
+    fn both_versions_of_reflection_serve_buf() {
+        let agent = Agent::start();
+        let header = format!("authorization: Bearer {}", agent.token());
+        for version in ["grpc-v1", "grpc-v1alpha"] {
+            let answer = run(Command::new("buf")
+                .args(["curl", "--protocol", "grpc", "--http2-prior-knowledge"])
+                .args([
+                    "--reflect-protocol",
+                    version,
+                    "--reflect-header",
+                    "*",
+                    "-H",
+                    &header,
+                ])
+                .arg(format!(
+                    "http://{}/profiler.v1.Profiler/HotFunctions",
+                    agent.address
+                )));
+            assert!(answer.contains("coverage"), "{answer}");
+        }
+    }
+
+    #[test]
+    fn proto_passes_buf_lint() {
+        let folder = concat!(env!("CARGO_MANIFEST_DIR"), "/proto");
+        assert_eq!(run(Command::new("buf").arg("lint").current_dir(folder)), "");
+    }
+
+    #[test]
+    fn promtool_accepts_the_metrics() {
+        let agent = Agent::start();
+        agent.wait_for_samples();
+        let metrics = agent.metrics();
+        let page = agent.folder.path().join("metrics");
+        fs::write(&page, &metrics).unwrap();
+        run(Command::new("promtool")
+            .args(["check", "metrics"])
+            .stdin(File::open(page).unwrap()));
+        for series in [
+            r#"profiler_walks_total{ending="root"}"#,
+            "profiler_unwound_in_kernel_ratio",
+            r#"profiler_self_cpu_seconds_total{part="agent"}"#,
+            r#"profiler_self_memory_bytes{part="maps"}"#,
+        ] {
+            assert!(value(&metrics, series) > 0.0, "{series} in\n{metrics}");
+        }
+        assert!(
+            metrics.contains("profiler_lost_samples_total{reason="),
+            "{metrics}"
+        );
+    }
+
+    #[test]
+    fn top_redraws_on_a_terminal_until_q_and_restores_it() {
+        let agent = Agent::start();
+        agent.wait_for_samples();
+        let screen = agent.folder.path().join("screen");
+        let mut terminal = Running::start(
+            Command::new("script")
+                .args(["-qec", r#""$TOP" top --interval 100ms"#, "/dev/null"])
+                .env("TOP", profiler_path())
+                .env("PROFILER_SERVER", &agent.address)
+                .env("PROFILER_TOKEN_FILE", agent.token_file())
+                .stdin(Stdio::piped())
+                .stdout(File::create(&screen).unwrap()),
+        );
+        let shown = || String::from_utf8_lossy(&fs::read(&screen).unwrap()).into_owned();
+        eventually("three tables", || {
+            (shown().matches(" inner\r\n").count() >= 3).then_some(())
+        });
+        terminal.0.stdin.as_mut().unwrap().write_all(b"q").unwrap();
+        assert!(eventually("top to quit", || terminal.0.try_wait().unwrap()).success());
+        assert!(shown().ends_with("\x1b[?25h\x1b[?1049l"), "{:?}", shown());
+    }
+}
