@@ -70,6 +70,7 @@ pub fn in_guest(arch: Arch, settings: guest::Settings, filters: &[String]) -> Re
 /// The programs that the tests profile, and the clients that they check the agent with.
 fn install_real_programs() -> Result<()> {
     install::packages(&[
+        "bsdutils",
         "clang",
         "libc6-dbg",
         "openssl",
@@ -118,6 +119,8 @@ fn select(native_tests: &Path, skipped: &str, filters: &[String]) -> Result<Vec<
 /// Builds the test programs for `arch`, and returns their folder.
 fn programs(native_tests: &Path, arch: Arch) -> Result<PathBuf> {
     install::go()?;
+    // For the 32-bit program, which gcc cannot build without further toolchains.
+    install::packages(&["clang", "lld"])?;
     let folder = paths::target().join(format!("test-programs/{arch}"));
     fs_err::create_dir_all(&folder)?;
     let mut prebuild = Command::new(native_tests);
