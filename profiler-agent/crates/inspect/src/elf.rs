@@ -11,6 +11,8 @@ use crate::{Machine, Segment};
 /// The most that one compressed section may inflate to.
 const MAX_SECTION_BYTES: u64 = 256 << 20;
 
+const MAX_WRITABLE_SEGMENTS: usize = 8;
+
 type Header = elf::FileHeader64<LittleEndian>;
 type ProgramHeader64 = elf::ProgramHeader64<LittleEndian>;
 
@@ -98,6 +100,19 @@ impl<'data> Elf<'data> {
         self.kind == elf::ET_EXEC
             || self.segment_address(elf::PT_INTERP).is_some()
             || flags & u64::from(elf::DF_1_PIE) != 0
+    }
+
+    pub fn writable_segments(&self) -> impl Iterator<Item = &'data [u8]> {
+        self.headers_of(elf::PT_LOAD)
+            .filter(|header| header.p_flags(LittleEndian) & elf::PF_W != 0)
+            .filter_map(|header| header.data(LittleEndian, self.bytes).ok())
+            .take(MAX_WRITABLE_SEGMENTS)
+    }
+
+    pub fn has_sections(&self) -> bool {
+        self.file
+            .as_ref()
+            .is_some_and(|file| !file.elf_section_table().is_empty())
     }
 
     pub fn segment_address(&self, kind: u32) -> Option<u64> {

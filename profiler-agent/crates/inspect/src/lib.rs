@@ -8,8 +8,10 @@
 mod code;
 mod elf;
 mod facts;
+mod go;
 mod rules;
 
 pub use elf::Error;
 pub use facts::{BuildId, Facts, Machine, Segment, describe};
+pub use go::{GoTable, SourceFrame};
 pub use rules::{Chunk, compile_rules};

@@ -1,0 +1,144 @@
+//! One function's record (`runtime._func`), and its tables of values by instruction.
+
+use std::ops::Range;
+
+use super::{GoTable, string_at, u32_at};
+
+/// The places of the record's fields, in bytes.
+const NAME: usize = 4;
+const FRAME_SIZES: usize = 16;
+const FILES: usize = 20;
+const LINES: usize = 24;
+const TABLE_COUNT: usize = 28;
+const UNIT: usize = 32;
+const FLAGS: usize = 41;
+const DATA_COUNT: usize = 43;
+const TABLES: usize = 44;
+
+/// The numbers of `PCDATA_InlTreeIndex` and `FUNCDATA_InlTree`.
+const INLINE_INDEXES: u32 = 2;
+const INLINE_TREE: u8 = 3;
+
+const TOP_FRAME: u8 = 1;
+const WRITES_STACK_POINTER: u8 = 2;
+const ASSEMBLY: u8 = 4;
+
+pub struct Function<'table> {
+    /// With the padding that follows the code.
+    pub addresses: Range<u64>,
+    table: &'table GoTable<'table>,
+    record: &'table [u8],
+}
+
+impl<'table> Function<'table> {
+    pub(super) fn new(
+        table: &'table GoTable,
+        addresses: Range<u64>,
+        record: &'table [u8],
+    ) -> Option<Self> {
+        (record.len() >= TABLES).then_some(Self {
+            addresses,
+            table,
+            record,
+        })
+    }
+
+    pub fn name(&self) -> &'table [u8] {
+        let name = u32_at(self.record, NAME).and_then(|name| string_at(self.table.names, name));
+        name.unwrap_or_default()
+    }
+
+    /// Whether the runtime ends its own tracebacks here.
+    pub fn is_top_frame(&self) -> bool {
+        self.record[FLAGS] & TOP_FRAME != 0
+    }
+
+    /// Whether the stack pointer is set to something that the frame sizes do not tell.
+    pub fn writes_stack_pointer(&self) -> bool {
+        self.record[FLAGS] & WRITES_STACK_POINTER != 0
+    }
+
+    pub fn is_assembly(&self) -> bool {
+        self.record[FLAGS] & ASSEMBLY != 0
+    }
+
+    /// How far the stack pointer is below its value on entry. C functions in the table have none.
+    pub fn frame_sizes(&self) -> impl Iterator<Item = (Range<u64>, i32)> {
+        self.values(FRAME_SIZES)
+    }
+
+    pub(super) fn line(&self, address: u64) -> Option<u32> {
+        self.value_at(LINES, address)
+    }
+
+    pub(super) fn file(&self, address: u64) -> Option<&'table [u8]> {
+        let number = u32_at(self.record, UNIT)?.checked_add(self.value_at(FILES, address)?)?;
+        string_at(
+            self.table.files,
+            u32_at(self.table.units, 4 * number as usize)?,
+        )
+    }
+
+    /// The innermost inlined call at `address`: the callee's name, and an address whose position
+    /// in the source is that of the call.
+    pub(super) fn inlined_call(&self, address: u64) -> Option<(&'table [u8], u64)> {
+        let tables = u32_at(self.record, TABLE_COUNT)?;
+        if tables <= INLINE_INDEXES || self.record[DATA_COUNT] <= INLINE_TREE {
+            return None;
+        }
+        let index = self.value_at(TABLES + 4 * INLINE_INDEXES as usize, address)?;
+        let tree = u32_at(
+            self.record,
+            TABLES + 4 * (tables as usize + usize::from(INLINE_TREE)),
+        )?;
+        // A `runtime.inlinedCall` is a kind, a name, an offset in the function and a line.
+        let call = self
+            .table
+            .function_data
+            .get(tree as usize + 16 * index as usize..)?;
+        let name = string_at(self.table.names, u32_at(call, 4)?)?;
+        Some((
+            name,
+            self.addresses.start.wrapping_add(u32_at(call, 8)?.into()),
+        ))
+    }
+
+    fn value_at(&self, field: usize, address: u64) -> Option<u32> {
+        let (_, value) = self.values(field).find(|(run, _)| run.contains(&address))?;
+        value.try_into().ok()
+    }
+
+    /// Decodes a table of pairs of varints: a zigzag change of value, and a length of code.
+    fn values(&self, field: usize) -> impl Iterator<Item = (Range<u64>, i32)> {
+        let offset = u32_at(self.record, field).filter(|&offset| offset != 0);
+        let bytes = offset.and_then(|offset| self.table.values.get(offset as usize..));
+        let mut bytes = bytes.unwrap_or_default();
+        let (mut address, mut value) = (self.addresses.start, -1i32);
+        // No run is empty for long, so a table is not much longer than its code.
+        let limit = 2 * (self.addresses.end - address) as usize;
+        let runs = std::iter::from_fn(move || {
+            let change = varint(&mut bytes)?;
+            if change == 0 && address != self.addresses.start || address >= self.addresses.end {
+                return None;
+            }
+            value = value.wrapping_add((change >> 1) as i32 ^ -((change & 1) as i32));
+            let start = address;
+            let length = u64::from(varint(&mut bytes)?) * self.table.quantum;
+            address = start.saturating_add(length).min(self.addresses.end);
+            Some((start..address, value))
+        });
+        runs.take(limit)
+    }
+}
+
+fn varint(bytes: &mut &[u8]) -> Option<u32> {
+    let mut value = 0;
+    for shift in (0..32).step_by(7) {
+        let byte = bytes.split_off_first()?;
+        value |= u32::from(byte & 0x7f) << shift;
+        if byte & 0x80 == 0 {
+            return Some(value);
+        }
+    }
+    None
+}
