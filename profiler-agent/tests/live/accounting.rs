@@ -1,7 +1,7 @@
 //! Whether the numbers are right.
 
 use crate::support::programs::program;
-use crate::support::record;
+use crate::support::{Recording, frequency, record};
 
 #[test]
 fn time_is_split_three_to_one_and_adds_up_to_the_kernels_account() {
@@ -10,6 +10,26 @@ fn time_is_split_three_to_one_and_adds_up_to_the_kernels_account() {
     let share = burning.share(|stack| stack.has("three_parts"));
     assert!((0.70..0.80).contains(&share), "{share}\n{recording}");
 
+    assert_time_agrees_with_the_kernel(&recording);
+}
+
+/// For a recording of `ratio.c`.
+#[track_caller]
+pub fn assert_time_agrees_with_the_kernel(recording: &Recording) {
     let ratio = recording.reported("s of CPU") / recording.reported("s by the kernel");
     assert!((0.95..1.05).contains(&ratio), "{ratio}\n{recording}");
+}
+
+#[test]
+fn work_in_step_with_the_sampling_period_gets_its_true_share() {
+    let frequency = frequency().to_string();
+    for phase in ["0", "50"] {
+        let recording = record(program("lockstep.c"), &[&frequency, phase, "1500"]);
+        let cycles = recording.only(|stack| stack.has("one_fifth") || stack.has("four_fifths"));
+        let share = cycles.share(|stack| stack.has("one_fifth"));
+        assert!(
+            (0.13..0.27).contains(&share),
+            "{share} at phase {phase}\n{recording}"
+        );
+    }
 }

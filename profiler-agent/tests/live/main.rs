@@ -6,6 +6,8 @@
 mod accounting;
 mod first_cases;
 mod readers;
+mod lifecycle;
+mod machine;
 mod real_programs;
 mod record;
 mod serving;

@@ -1,7 +1,9 @@
 //! Stacks of shapes that unwinders get wrong.
 
+use std::process::Command;
+
 use crate::support::programs::{folder, program};
-use crate::support::record;
+use crate::support::{Running, record, record_pid};
 
 #[test]
 fn every_way_to_build_a_program_gives_the_same_stack() {
@@ -58,6 +60,112 @@ fn each_system_call_is_under_its_own_caller() {
             stack
                 .frames
                 .is_sorted_by_key(|frame| frame.ends_with("_[k]"))
+        });
+    }
+}
+
+#[test]
+fn signal_handler_is_whole_through_the_interrupted_function() {
+    for (build, arguments) in [
+        ("signals", &[][..]),
+        ("signals", &["alternate"]),
+        ("static", &["alternate"]),
+    ] {
+        let recording = record(folder("signals.c").join(build), arguments);
+        recording.assert_whole(&["handler", "in_handler"]);
+        recording
+            .only(|stack| stack.has("handler"))
+            .assert_share(0.97, |stack| {
+                let place = |name| stack.frames.iter().position(|frame| frame == name);
+                // The trampoline's frame is between the two.
+                stack.has_chain(&["main", "waiting", "interrupted"])
+                    && place("handler") == place("interrupted").map(|place| place + 2)
+            });
+        recording.assert_unwound_in_kernel();
+    }
+}
+
+#[test]
+fn call_as_the_last_instruction_has_the_right_caller() {
+    record(program("noreturn.c"), &[]).assert_whole(&["main", "last_call", "never_returns"]);
+}
+
+#[test]
+fn frameless_leaf_has_each_caller_once_and_in_proportion() {
+    let recording = record(program("tiny_leaf.c"), &[]);
+    let calls = recording.only(|stack| {
+        ["leaf", "often", "seldom"]
+            .iter()
+            .any(|name| stack.has(name))
+    });
+    calls.assert_share(1.0, |stack| {
+        let own = stack.frames.iter().skip_while(|frame| *frame != "main");
+        let own: Vec<_> = own
+            .filter(|frame| !frame.ends_with("_[k]"))
+            .map(String::as_str)
+            .collect();
+        matches!(
+            own[..],
+            ["main", "often" | "seldom"] | ["main", "often" | "seldom", "leaf"]
+        )
+    });
+    let share = calls
+        .only(|stack| stack.has("leaf"))
+        .share(|stack| stack.has("often"));
+    assert!((0.65..0.85).contains(&share), "{share}\n{recording}");
+}
+
+#[test]
+fn fiber_ends_at_its_entry_with_no_junk() {
+    for build in ["fiber", "static"] {
+        let recording = record(folder("fiber.c").join(build), &[]);
+        recording.assert_whole(&["fiber_entry", "fiber_work"]);
+        let in_fiber = recording.only(|stack| stack.has("fiber_work"));
+        in_fiber.assert_share(1.0, |stack| {
+            stack.frames[1] == "fiber_entry" && !stack.has("junk")
+        });
+    }
+}
+
+#[test]
+fn realigned_huge_and_hand_written_frames_are_whole() {
+    let recording = record(program("odd_frames.c"), &[]);
+    recording.assert_whole(&["clobber"]);
+    for function in ["realigned", "huge", "in_spare_register"] {
+        recording.assert_whole(&["main", function]);
+    }
+}
+
+#[test]
+fn openssl_assembly_is_whole_and_unwound_in_the_kernel() {
+    for algorithm in ["rsa2048", "sha512"] {
+        let recording = record(
+            "openssl",
+            &["speed", "-seconds", "1", "-bytes", "16384", algorithm],
+        );
+        recording.assert_share(0.97, |stack| stack.is_whole());
+        recording.assert_unwound_in_kernel();
+    }
+}
+
+#[test]
+fn more_mappings_than_the_kernel_table_holds_stay_whole() {
+    let library = folder("many_mappings.c").join("libstep.so");
+    record(program("many_mappings.c"), &[library.to_str().unwrap()])
+        .assert_whole(&["main", "step"]);
+}
+
+/// Many hosts cannot run a 32-bit program. The guests can.
+mod guest_only {
+    use super::*;
+
+    #[test]
+    fn process_of_32_bits_is_counted_and_marked() {
+        let spinner = Running::start(&mut Command::new(program("bits32.c")));
+        record_pid(spinner.pid(), "1s").assert_share(0.97, |stack| {
+            stack.process == "bits32"
+                && stack.frames[0] == "[truncated: 32-bit process]"
+                && (stack.frames[1] == "spin" || stack.frames[1].starts_with("bits32+0x"))
         });
     }
 }

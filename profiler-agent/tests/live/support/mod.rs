@@ -6,8 +6,10 @@ mod recording;
 use std::ffi::OsStr;
 use std::io::{BufRead, BufReader};
 use std::path::PathBuf;
-use std::process::{Child, Command, Stdio};
+use std::process::{Child, Command, Output, Stdio};
 use std::time::{Duration, Instant};
+
+use tempfile::NamedTempFile;
 
 pub use recording::{Recording, Stack};
 
@@ -63,6 +65,70 @@ pub fn record(program: impl AsRef<OsStr>, arguments: &[&str]) -> Recording {
 /// Records a running process.
 pub fn record_pid(pid: u32, duration: &str) -> Recording {
     Recording::of(recorder().args(["--pid", &pid.to_string(), "--duration", duration]))
+}
+
+/// A recorder that runs while the test does something.
+pub struct Recorder {
+    running: Running,
+    stdout: NamedTempFile,
+    stderr: NamedTempFile,
+}
+
+impl Recorder {
+    /// Returns once it is sampling.
+    pub fn start(command: &mut Command) -> Self {
+        let [stdout, stderr] = [(); 2].map(|()| NamedTempFile::new().unwrap());
+        let running = Running::start(
+            command
+                .stdout(stdout.reopen().unwrap())
+                .stderr(stderr.reopen().unwrap()),
+        );
+        let mut recorder = Self {
+            running,
+            stdout,
+            stderr,
+        };
+        eventually("the recorder to start", || {
+            let has_ended = recorder.running.0.try_wait().unwrap().is_some();
+            (has_ended || recorder.messages().contains("Recording")).then_some(())
+        });
+        recorder
+    }
+
+    pub fn pid(&self) -> u32 {
+        self.running.pid()
+    }
+
+    pub fn messages(&self) -> String {
+        std::fs::read_to_string(&self.stderr).unwrap()
+    }
+
+    /// As Ctrl-C does.
+    pub fn stop(self) -> Recording {
+        self.running.signal("INT");
+        self.wait()
+    }
+
+    pub fn wait(mut self) -> Recording {
+        let status = self.running.0.wait().unwrap();
+        let [stdout, stderr] = [self.stdout, self.stderr].map(|file| std::fs::read(file).unwrap());
+        Recording::from_output(&Output {
+            status,
+            stdout,
+            stderr,
+        })
+    }
+}
+
+/// Records a shell script that runs in a scratch folder, with `$0` set to `argument`.
+pub fn record_script(script: &str, argument: impl AsRef<OsStr>) -> Recording {
+    let scratch = tempfile::tempdir().unwrap();
+    Recording::of(
+        recorder()
+            .current_dir(&scratch)
+            .args(["sh", "-ec", script])
+            .arg(argument),
+    )
 }
 
 /// A process that is killed when the test ends, however it ends.

@@ -131,6 +131,12 @@ impl Recording {
             .assert_share(WHOLE, |stack| stack.is_whole() && stack.has_chain(chain));
     }
 
+    /// The rules ended up working in the kernel. The rest is the start, before they were loaded.
+    #[track_caller]
+    pub fn assert_unwound_in_kernel(&self) {
+        assert!(self.reported("unwound in the kernel") > 60.0, "{self}");
+    }
+
     /// The number before `words` in the messages, such as the 0.37 in "0.37 s of CPU".
     #[track_caller]
     pub fn reported(&self, words: &str) -> f64 {
