@@ -110,12 +110,23 @@ impl<'a> Finisher<'a> {
                 (mapping, module)
             }
         };
-        // A file that could not be opened may be found next time, so the kernel must ask again.
-        let is_settled = mapping.source.module.get().is_some();
-        let version = self.sample.record.table_version;
-        let was_known = is_settled && self.table.admit(&mapping, &module, address, version);
+        let record = &self.sample.record;
+        let was_known = self.is_settled(&mapping, &module)
+            && self
+                .table
+                .admit(&mapping, &module, address, record.table_version);
         self.current = Some((mapping, module));
         Ok(was_known)
+    }
+
+    /// Whether the kernel may walk through a mapping by itself.
+    fn is_settled(&self, mapping: &Mapping, module: &Module) -> bool {
+        let executable = self.space.as_ref().and_then(|space| space.executable());
+        let is_library = !executable.is_some_and(|own| Arc::ptr_eq(&own.source, &mapping.source));
+        let now_nanos = self.sample.record.header.time_nanos;
+        // A file that could not be opened may be found at the next miss.
+        mapping.source.module.get().is_some()
+            && !(is_library && KernelTable::is_premature(mapping, module, now_nanos))
     }
 
     fn find_mapping(&mut self, address: u64) -> Result<Mapping, Ending> {

@@ -18,8 +18,16 @@ pub struct KernelTable {
 }
 
 const UNWRITTEN: u32 = 0;
+const SETTLING_NANOS: u64 = 1_000_000_000;
 
 impl KernelTable {
+    /// Whether to keep a library from the kernel for now. Without a build ID, BPF cannot see that
+    /// it has been replaced, and one that has only just been loaded is the likeliest to be.
+    pub fn is_premature(library: &Mapping, module: &Module, now_nanos: u64) -> bool {
+        module.facts().is_some_and(|facts| facts.build_id.is_none())
+            && now_nanos < library.source.time_nanos + SETTLING_NANOS
+    }
+
     /// Makes sure that the table has this mapping. Returns whether the kernel's `version` did, at
     /// `address`: if not, a step that the kernel took there used the rules of another file.
     pub fn admit(

@@ -25,10 +25,12 @@ impl CpuTimer {
 
     /// Starts running `program` on `cpu`, every `period_nanos`.
     pub fn start(cpu: u32, period_nanos: u64, program: BorrowedFd) -> io::Result<Self> {
-        let mut attr = perf_event_attr::default();
-        attr.size = size_of::<perf_event_attr>() as u32;
-        attr.type_ = perf::PERF_TYPE_SOFTWARE;
-        attr.config = perf::PERF_COUNT_SW_CPU_CLOCK.into();
+        let mut attr = perf_event_attr {
+            size: size_of::<perf_event_attr>() as u32,
+            type_: perf::PERF_TYPE_SOFTWARE,
+            config: perf::PERF_COUNT_SW_CPU_CLOCK.into(),
+            ..Default::default()
+        };
         attr.sample_period = period_nanos;
         attr.sample_type = perf::PERF_SAMPLE_TIME.into();
         attr.read_format = perf::PERF_FORMAT_TOTAL_TIME_RUNNING.into();

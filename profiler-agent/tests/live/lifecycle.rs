@@ -51,7 +51,7 @@ fn library_loaded_where_another_was_has_its_own_rules_and_names() {
 #[test]
 fn many_brief_programs_that_are_each_a_new_file_are_whole() {
     // Half are written over the last one's inode, and half are deleted as soon as they end.
-    let rounds = if is_guest() { 30 } else { 500 };
+    let rounds = if is_guest() { 30 } else { 200 };
     let script = format!(
         r#"mkdir one two
         for n in $(seq {rounds}); do

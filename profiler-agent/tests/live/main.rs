@@ -5,9 +5,9 @@
 
 mod accounting;
 mod first_cases;
-mod readers;
 mod lifecycle;
 mod machine;
+mod readers;
 mod real_programs;
 mod record;
 mod serving;

@@ -1,1 +1,125 @@
-//! x
+//! Programs that nobody here wrote, as Debian builds them: optimized and stripped.
+
+use std::fmt::Write;
+use std::process::{Command, Stdio};
+
+use tempfile::TempDir;
+
+use crate::support::agent::{Agent, value};
+use crate::support::{Running, eventually, is_guest};
+
+/// At least 99% of all stacks reach the root, and once warm, 99% are finished in the kernel.
+///
+/// Warm is whenever that first holds over a stretch of samples. It must come within a few of them.
+#[track_caller]
+fn assert_whole_and_in_kernel(target: Running) {
+    let (stretch, stretches) = if is_guest() {
+        (1500.0, 12)
+    } else {
+        (2000.0, 8)
+    };
+    let agent = Agent::start_on(target, TempDir::new().unwrap(), |_| {});
+    let mut shares = Vec::new();
+    let (mut samples, mut in_kernel) = (0.0, 0.0);
+    loop {
+        let metrics = eventually("samples", || {
+            std::thread::sleep(std::time::Duration::from_millis(500));
+            Some(agent.metrics())
+                .filter(|metrics| value(metrics, "profiler_samples_total") >= samples + stretch)
+        });
+        let [now, now_in_kernel, whole] = [
+            "profiler_samples_total",
+            "profiler_unwound_in_kernel_total",
+            r#"profiler_walks_total{ending="root"}"#,
+        ]
+        .map(|series| value(&metrics, series));
+        let share = (now_in_kernel - in_kernel) / (now - samples);
+        (samples, in_kernel) = (now, now_in_kernel);
+        shares.push(share);
+        if share >= 0.99 {
+            assert!(whole / samples >= 0.99, "{metrics}");
+            println!("{whole} of {samples} whole. In the kernel, by stretch: {shares:.3?}");
+            return;
+        }
+        assert!(shares.len() < stretches, "never warm: {shares:.3?}");
+    }
+}
+
+#[test]
+fn redis_under_load() {
+    let scratch = TempDir::new().unwrap();
+    let mut server = Command::new("redis-server");
+    server.args(["--port", "0", "--unixsocket", "socket", "--save", ""]);
+    let server = Running::start(server.current_dir(&scratch).stdout(Stdio::null()));
+    eventually("Redis to listen", || {
+        scratch.path().join("socket").exists().then_some(())
+    });
+    let mut load = Command::new("redis-benchmark");
+    load.args([
+        "-s",
+        "socket",
+        "-l",
+        "-n",
+        "20000",
+        "-r",
+        "10000",
+        "-P",
+        "32",
+        "-t",
+        "set,get,sadd,hset,zadd",
+    ]);
+    let _load = Running::start(load.current_dir(&scratch).stdout(Stdio::null()));
+    assert_whole_and_in_kernel(server);
+}
+
+#[test]
+fn xz_compressing() {
+    let mut xz = Command::new("xz");
+    xz.args(["-6", "-T1"])
+        .stdin(std::fs::File::open("/dev/urandom").unwrap());
+    assert_whole_and_in_kernel(Running::start(xz.stdout(Stdio::null())));
+}
+
+#[test]
+fn python_interpreting() {
+    let script = "import json, re, zlib
+while True:
+    rows = [{'key': n, 'name': str(n) * 3} for n in range(2000)]
+    text = json.dumps(sorted(rows, key=lambda row: row['name']))
+    assert len(json.loads(text)) == len(re.findall(r'\"key\": \\d+', text))
+    zlib.compress(text.encode())";
+    assert_whole_and_in_kernel(Running::start(
+        Command::new("/usr/bin/python3").args(["-c", script]),
+    ));
+}
+
+#[test]
+fn clang_compiling() {
+    // A guest has no headers, so the source brings its own templates.
+    let mut source = String::from(
+        "template <class T> void sort(T *rows, int count) {
+             for (int n = 1; n < count; n++)
+                 for (int m = n; m > 0 && rows[m] < rows[m - 1]; m--) {
+                     T row = rows[m]; rows[m] = rows[m - 1]; rows[m - 1] = row;
+                 }
+         }\n",
+    );
+    for n in 0..60 {
+        let row = format!(
+            "struct Row{n} {{ long key, rest[{n} % 7 + 1]; bool operator<(Row{n} &r) {{ return key < r.key; }} }};"
+        );
+        writeln!(
+            source,
+            "{row} void rank{n}(Row{n} *rows, int count) {{ sort(rows, count); }}"
+        )
+        .unwrap();
+    }
+    let scratch = TempDir::new().unwrap();
+    std::fs::write(scratch.path().join("rows.cpp"), source).unwrap();
+    // One process compiles the file again and again.
+    let mut clang = Command::new("clang");
+    clang
+        .args(["-cc1", "-O2", "-emit-obj"])
+        .args(["rows.cpp"; 3000]);
+    assert_whole_and_in_kernel(Running::start(clang.current_dir(&scratch)));
+}

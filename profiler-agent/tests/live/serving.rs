@@ -1,128 +1,16 @@
 //! `profiler agent`, as its clients see it.
 
 use std::fs::{self, File};
-use std::io::{Read, Write};
+use std::io::Write;
 use std::net::{TcpListener, TcpStream};
 use std::os::unix::fs::PermissionsExt;
-use std::path::PathBuf;
 use std::process::{Command, Output};
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use tempfile::TempDir;
 
-use crate::support::programs::program;
-use crate::support::{Running, eventually, frequency, profiler, run};
-
-/// An agent on a free port, scoped to a program that burns CPU in `main > outer > inner`.
-struct Agent {
-    process: Running,
-    target: Running,
-    folder: TempDir,
-    address: String,
-}
-
-impl Agent {
-    fn start() -> Self {
-        Self::start_in(TempDir::new().unwrap(), |_| {})
-    }
-
-    fn start_in(folder: TempDir, adjust: impl FnOnce(&mut Command)) -> Self {
-        let target = Running::ready(Command::new(program("chain.c")).arg("600000"));
-        let log = folder.path().join("log");
-        let mut command = profiler();
-        command
-            .args([
-                "agent",
-                "--listen",
-                "127.0.0.1:0",
-                "--pid",
-                &target.pid().to_string(),
-            ])
-            .args(["--frequency", &frequency().to_string(), "--data-dir"])
-            .arg(folder.path().join("data"))
-            .env_remove("PROFILER_LOG")
-            .stderr(File::create(&log).unwrap());
-        adjust(&mut command);
-        let mut process = Running::start(&mut command);
-        let address = eventually("the agent to listen", || {
-            let log = fs::read_to_string(&log).unwrap();
-            assert!(process.0.try_wait().unwrap().is_none(), "{log}");
-            let (address, _) = log.split_once("Listening on http://")?.1.split_once('\n')?;
-            Some(address.to_owned())
-        });
-        Self {
-            process,
-            target,
-            folder,
-            address,
-        }
-    }
-
-    fn token_file(&self) -> PathBuf {
-        self.folder.path().join("data/token")
-    }
-
-    fn token(&self) -> String {
-        fs::read_to_string(self.token_file())
-            .unwrap()
-            .trim()
-            .to_owned()
-    }
-
-    /// The status and body of an HTTP/1 request.
-    fn get(&self, path: &str, authorization: Option<&str>) -> (u16, String) {
-        let header = authorization.map(|value| format!("Authorization: {value}\r\n"));
-        let request = format!("GET {path} HTTP/1.0\r\n{}\r\n", header.unwrap_or_default());
-        let mut stream = TcpStream::connect(&self.address).unwrap();
-        stream.write_all(request.as_bytes()).unwrap();
-        let mut response = String::new();
-        stream.read_to_string(&mut response).unwrap();
-        let (head, body) = response.split_once("\r\n\r\n").unwrap();
-        (
-            head.split(' ').nth(1).unwrap().parse().unwrap(),
-            body.to_owned(),
-        )
-    }
-
-    fn metrics(&self) -> String {
-        let (status, body) = self.get("/metrics", Some(&format!("Bearer {}", self.token())));
-        assert_eq!(status, 200, "{body}");
-        body
-    }
-
-    fn wait_for_samples(&self) {
-        eventually("samples", || {
-            (value(&self.metrics(), "profiler_samples_total") >= 200.0).then_some(())
-        });
-    }
-
-    /// `profiler top`, left to find the token by itself.
-    fn top(&self) -> Command {
-        let mut command = profiler();
-        command.args(["top", "--server", &self.address]);
-        command.env("PROFILER_DATA_DIR", self.folder.path().join("data"));
-        command
-    }
-
-    /// Ends the agent, and returns its folder.
-    fn stop(mut self, signal: &str) -> TempDir {
-        self.process.signal(signal);
-        let status = eventually("the agent to stop", || self.process.0.try_wait().unwrap());
-        assert!(status.success(), "{status} after SIG{signal}");
-        self.folder
-    }
-}
-
-#[track_caller]
-fn value(metrics: &str, series: &str) -> f64 {
-    let found = metrics
-        .lines()
-        .find_map(|line| line.strip_prefix(series)?.strip_prefix(' '));
-    found
-        .unwrap_or_else(|| panic!("no {series} in\n{metrics}"))
-        .parse()
-        .unwrap()
-}
+use crate::support::agent::{Agent, value};
+use crate::support::{Running, eventually, profiler, run};
 
 /// The messages of a command that must fail.
 #[track_caller]

@@ -14,7 +14,8 @@
 // build: garble damaged-index .eh_frame_hdr
 // build: mkdir no-debug no-unwind
 // build: ${CROSS}objcopy --strip-debug liby.so no-debug/liby.so
-// build: ${CROSS}objcopy -R .eh_frame -R .eh_frame_hdr liby.so no-unwind/liby.so 2>/dev/null
+// build: bare="-fno-asynchronous-unwind-tables -fno-unwind-tables"
+// build: $CC $bare -shared -fPIC -DWORK=y_work -DENTRY=y_entry $SRC -o no-unwind/liby.so
 #include "burn.h"
 
 #ifdef WORK

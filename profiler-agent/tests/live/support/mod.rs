@@ -1,5 +1,6 @@
 //! Starting the profiler and the programs that it is pointed at.
 
+pub mod agent;
 pub mod programs;
 mod recording;
 

@@ -1,0 +1,128 @@
+//! A running `profiler agent`.
+
+use std::fs::{self, File};
+use std::io::{Read, Write};
+use std::net::TcpStream;
+use std::path::PathBuf;
+use std::process::Command;
+
+use tempfile::TempDir;
+
+use super::programs::program;
+use super::{Running, eventually, frequency, profiler};
+
+/// An agent on a free port, scoped to one program.
+pub struct Agent {
+    pub process: Running,
+    pub target: Running,
+    pub folder: TempDir,
+    pub address: String,
+}
+
+impl Agent {
+    /// On a program that burns CPU in `main > outer > inner`.
+    pub fn start() -> Self {
+        Self::start_in(TempDir::new().unwrap(), |_| {})
+    }
+
+    pub fn start_in(folder: TempDir, adjust: impl FnOnce(&mut Command)) -> Self {
+        let target = Running::ready(Command::new(program("chain.c")).arg("600000"));
+        Self::start_on(target, folder, adjust)
+    }
+
+    pub fn start_on(target: Running, folder: TempDir, adjust: impl FnOnce(&mut Command)) -> Self {
+        let log = folder.path().join("log");
+        let mut command = profiler();
+        command
+            .args([
+                "agent",
+                "--listen",
+                "127.0.0.1:0",
+                "--pid",
+                &target.pid().to_string(),
+            ])
+            .args(["--frequency", &frequency().to_string(), "--data-dir"])
+            .arg(folder.path().join("data"))
+            .env_remove("PROFILER_LOG")
+            .stderr(File::create(&log).unwrap());
+        adjust(&mut command);
+        let mut process = Running::start(&mut command);
+        let address = eventually("the agent to listen", || {
+            let log = fs::read_to_string(&log).unwrap();
+            assert!(process.0.try_wait().unwrap().is_none(), "{log}");
+            let (address, _) = log.split_once("Listening on http://")?.1.split_once('\n')?;
+            Some(address.to_owned())
+        });
+        Self {
+            process,
+            target,
+            folder,
+            address,
+        }
+    }
+
+    pub fn token_file(&self) -> PathBuf {
+        self.folder.path().join("data/token")
+    }
+
+    pub fn token(&self) -> String {
+        fs::read_to_string(self.token_file())
+            .unwrap()
+            .trim()
+            .to_owned()
+    }
+
+    /// The status and body of an HTTP/1 request.
+    pub fn get(&self, path: &str, authorization: Option<&str>) -> (u16, String) {
+        let header = authorization.map(|value| format!("Authorization: {value}\r\n"));
+        let request = format!("GET {path} HTTP/1.0\r\n{}\r\n", header.unwrap_or_default());
+        let mut stream = TcpStream::connect(&self.address).unwrap();
+        stream.write_all(request.as_bytes()).unwrap();
+        let mut response = String::new();
+        stream.read_to_string(&mut response).unwrap();
+        let (head, body) = response.split_once("\r\n\r\n").unwrap();
+        (
+            head.split(' ').nth(1).unwrap().parse().unwrap(),
+            body.to_owned(),
+        )
+    }
+
+    pub fn metrics(&self) -> String {
+        let (status, body) = self.get("/metrics", Some(&format!("Bearer {}", self.token())));
+        assert_eq!(status, 200, "{body}");
+        body
+    }
+
+    pub fn wait_for_samples(&self) {
+        eventually("samples", || {
+            (value(&self.metrics(), "profiler_samples_total") >= 200.0).then_some(())
+        });
+    }
+
+    /// `profiler top`, left to find the token by itself.
+    pub fn top(&self) -> Command {
+        let mut command = profiler();
+        command.args(["top", "--server", &self.address]);
+        command.env("PROFILER_DATA_DIR", self.folder.path().join("data"));
+        command
+    }
+
+    /// Ends the agent, and returns its folder.
+    pub fn stop(mut self, signal: &str) -> TempDir {
+        self.process.signal(signal);
+        let status = eventually("the agent to stop", || self.process.0.try_wait().unwrap());
+        assert!(status.success(), "{status} after SIG{signal}");
+        self.folder
+    }
+}
+
+#[track_caller]
+pub fn value(metrics: &str, series: &str) -> f64 {
+    let found = metrics
+        .lines()
+        .find_map(|line| line.strip_prefix(series)?.strip_prefix(' '));
+    found
+        .unwrap_or_else(|| panic!("no {series} in\n{metrics}"))
+        .parse()
+        .unwrap()
+}
