@@ -16,6 +16,7 @@ use super::duration::parse_duration;
 use super::runtime::{self, StopSignals};
 use crate::collect::{Collector, MAX_FREQUENCY, Scope, Settings};
 use crate::history::History;
+use crate::labels::LabelOptions;
 use crate::token::{DEFAULT_DATA_DIR, Token};
 use crate::{api, server};
 
@@ -89,6 +90,9 @@ pub struct Flags {
     #[arg(value_parser = value_parser!(u16).range(1..))]
     max_series: u16,
 
+    #[command(flatten)]
+    labels: LabelOptions,
+
     /// Run even on a kernel version that is known to freeze under a profiler
     #[arg(long, env = "PROFILER_ALLOW_UNSAFE_KERNEL", value_parser = BoolishValueParser::new())]
     allow_unsafe_kernel: bool,
@@ -122,6 +126,7 @@ impl Flags {
             scope,
             frequency: self.frequency,
             allow_unsafe_kernel: self.allow_unsafe_kernel,
+            labels: self.labels.clone(),
         }
     }
 

@@ -27,6 +27,7 @@ pub use settings::{MAX_FREQUENCY, Scope, Settings};
 pub(crate) use window::{Site, Window};
 
 use crate::bpf::{self, Members};
+use crate::labels::Labeller;
 use crate::process::procfs;
 use crate::symbolize::Namer;
 use crate::sys;
@@ -65,6 +66,7 @@ impl Collector {
             },
         )?;
 
+        let labeller = Labeller::new(settings.labels.clone())?;
         let loaded = bpf::load(&settings)?;
         let (rule_worker, name_worker) = (Worker::start()?, Worker::start()?);
         let workers = [rule_worker.usage().clone(), name_worker.usage().clone()];
@@ -75,7 +77,13 @@ impl Collector {
 
         let members = loaded.members;
         let reader = Reader::new(loaded.sampler, members.clone(), control.clone())?;
-        let walker = Walker::new(loaded.blocks, rule_worker, members.as_ref(), totals.clone());
+        let walker = Walker::new(
+            loaded.blocks,
+            rule_worker,
+            labeller,
+            members.as_ref(),
+            totals.clone(),
+        );
         let threads = vec![
             spawn("reader", move || reader.run(&batch_sender))?,
             spawn("walker", move || walker.run(&batches, &window_sender))?,
@@ -147,7 +155,10 @@ impl Drop for Collector {
     }
 }
 
-fn spawn(name: &str, run: impl FnOnce() + Send + 'static) -> std::io::Result<JoinHandle<()>> {
+pub(crate) fn spawn(
+    name: &str,
+    run: impl FnOnce() + Send + 'static,
+) -> std::io::Result<JoinHandle<()>> {
     thread::Builder::new().name(name.into()).spawn(|| {
         // Without the right to this, a brief program's files are only less often found.
         let _ = rustix::process::setpriority_process(Some(rustix::thread::gettid()), NICENESS);

@@ -4,6 +4,8 @@ use std::path::PathBuf;
 
 use anyhow::{Result, ensure};
 
+use crate::labels::LabelOptions;
+
 /// The highest sampling frequency, in samples a second on each CPU.
 pub const MAX_FREQUENCY: u32 = 20_000;
 
@@ -14,6 +16,7 @@ pub struct Settings {
     pub frequency: u32,
     /// Run even on a kernel whose version is known to freeze under a profiler.
     pub allow_unsafe_kernel: bool,
+    pub labels: LabelOptions,
 }
 
 impl Settings {

@@ -34,6 +34,7 @@ impl Walker {
     pub fn new(
         blocks: BlockStore,
         mut worker: Worker,
+        labeller: Labeller,
         members: Option<&Members>,
         shared_totals: Arc<Mutex<Totals>>,
     ) -> Self {
@@ -42,7 +43,7 @@ impl Walker {
             processes: Processes::default(),
             modules: Modules::new(&mut worker),
             rules: Rules::new(blocks, worker),
-            labeller: Labeller::new(),
+            labeller,
             window: Window::starting_now(),
             launcher: members
                 .filter(|members| !members.contains(own))
@@ -96,7 +97,7 @@ impl Walker {
         self.processes.apply(event);
     }
 
-    fn take_sample(&mut self, mut sample: RawSample) {
+    fn take_sample(&mut self, sample: RawSample) {
         let record = sample.record;
         self.now_nanos = self.now_nanos.max(record.header.time_nanos);
         let mut process = self.processes.take(&sample);
@@ -129,14 +130,19 @@ impl Walker {
 
         let labels = self
             .labeller
-            .labels(&mut process.labels, &mut sample, executable);
+            .labels(&mut process.labels, &sample, executable);
         let weight = Weight {
             count: 1,
             nanos: record.weight_nanos,
         };
-        self.window.add_stack(labels, outcome.ending, weight);
-        self.totals.endings[outcome.ending as usize] += 1;
-        self.totals.unwound_in_kernel += u64::from(outcome.is_from_kernel);
+        if let Some(labels) = labels {
+            self.window.add_stack(labels, outcome.ending, weight);
+            self.totals.endings[outcome.ending as usize] += 1;
+            self.totals.unwound_in_kernel += u64::from(outcome.is_from_kernel);
+        } else {
+            // It was walked all the same, so that the kernel stops sending copies of its stack.
+            self.window.discard_stack();
+        }
 
         let (placement, blocks) = (process.labels.placement, &mut self.rules.blocks);
         process

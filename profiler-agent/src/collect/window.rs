@@ -39,6 +39,8 @@ pub struct Window {
     stacks: HashMap<Box<[u32]>, Weight>,
     /// The key being built.
     key: Vec<u32>,
+    /// How many sites there were before it.
+    counted_sites: usize,
 }
 
 impl Window {
@@ -58,6 +60,7 @@ impl Window {
             label_numbers: HashMap::default(),
             stacks: HashMap::default(),
             key: Vec::new(),
+            counted_sites: 0,
         }
     }
 
@@ -89,6 +92,15 @@ impl Window {
         match self.stacks.get_mut(&self.key[..]) {
             Some(sum) => *sum += weight,
             None => drop(self.stacks.insert(self.key[..].into(), weight)),
+        }
+        self.key.clear();
+        self.counted_sites = self.sites.len();
+    }
+
+    /// Leaves no site of the stack that has been built, and starts the next.
+    pub(super) fn discard_stack(&mut self) {
+        for site in self.sites.drain(self.counted_sites..) {
+            self.site_numbers.remove(&site);
         }
         self.key.clear();
     }

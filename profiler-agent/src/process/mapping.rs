@@ -1,5 +1,6 @@
 //! The executable memory of one process.
 
+use std::borrow::Cow;
 use std::collections::BTreeMap;
 use std::ffi::OsStr;
 use std::ops::Range;
@@ -34,6 +35,21 @@ impl Source {
     pub fn is_file(&self) -> bool {
         // Shared anonymous memory has an inode.
         self.inode.2 != 0 && &*self.path != Path::new("/dev/zero")
+    }
+
+    fn name(&self) -> Cow<'_, str> {
+        self.path.file_name().unwrap_or_default().to_string_lossy()
+    }
+
+    fn is_library(&self) -> bool {
+        self.name().ends_with(".so") || self.name().contains(".so.")
+    }
+
+    fn is_loader(&self) -> bool {
+        self.is_library()
+            && ["ld-", "ld.so"]
+                .iter()
+                .any(|start| self.name().starts_with(start))
     }
 }
 
@@ -70,6 +86,7 @@ pub struct AddressSpace {
     /// By start address. None overlap.
     mappings: BTreeMap<u64, Mapping>,
     executable: Option<Mapping>,
+    is_run_by_loader: bool,
     /// When `/proc` may next be asked for a mapping that is not here.
     pub next_reread_nanos: u64,
 }
@@ -86,10 +103,13 @@ impl AddressSpace {
         let mut space = Self::default();
         space.mappings.extend(
             mappings
-                .into_iter()
-                .map(|mapping| (mapping.addresses.start, mapping)),
+                .iter()
+                .map(|mapping| (mapping.addresses.start, mapping.clone())),
         );
-        space.executable = space.find(stat.start_code).cloned();
+        if let Some(started) = space.find(stat.start_code).cloned() {
+            let all = std::iter::once(&started).chain(&mappings);
+            all.for_each(|mapping| space.note_executable(mapping));
+        }
         Some(space)
     }
 
@@ -103,13 +123,21 @@ impl AddressSpace {
         self.executable.as_ref()
     }
 
+    /// `exec` maps the program first, unless the loader was run with the program as its argument.
+    fn note_executable(&mut self, mapping: &Mapping) {
+        let source = &mapping.source;
+        if self.executable.is_none() && source.is_file() {
+            self.is_run_by_loader |= source.is_loader();
+            if !(self.is_run_by_loader && source.is_library()) {
+                self.executable = Some(mapping.clone());
+            }
+        }
+    }
+
     /// Adds a mapping in place of whatever it overlaps.
     pub fn map(&mut self, mapping: Mapping) {
         let Range { start, end } = mapping.addresses;
-        // `exec` maps the program before its interpreter.
-        if self.executable.is_none() && mapping.source.is_file() {
-            self.executable = Some(mapping.clone());
-        }
+        self.note_executable(&mapping);
         if let Some(mut after) = self.find(end).cloned() {
             after.file_offset = after.file_offset_of(end);
             after.addresses.start = end;

@@ -7,6 +7,7 @@ mod accounting;
 mod first_cases;
 mod lifecycle;
 mod machine;
+mod labels;
 mod readers;
 mod real_programs;
 mod record;

@@ -16,6 +16,14 @@ pub mod label {
     pub const BUILD_ID: &str = "build_id";
     pub const HOST: &str = "host";
     pub const ARCH: &str = "arch";
+    pub const SYSTEMD_UNIT: &str = "systemd_unit";
+    pub const CONTAINER_ID: &str = "container_id";
+    pub const CONTAINER: &str = "container";
+    pub const IMAGE: &str = "image";
+    pub const VERSION: &str = "version";
+    pub const POD: &str = "pod";
+    pub const NAMESPACE: &str = "namespace";
+    pub const WORKLOAD: &str = "workload";
 }
 
 /// Label values by name. A label that does not apply is absent, never empty.

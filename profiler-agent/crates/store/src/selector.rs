@@ -41,13 +41,32 @@ impl Selector {
     /// An absent label matches as the empty string.
     pub fn matches(&self, labels: &Labels) -> bool {
         self.matchers.iter().all(|matcher| {
-            let value = labels.get(&*matcher.name).map_or("", |value| value);
+            let value = matcher.value_in(labels);
             let found = match &matcher.pattern {
                 Pattern::Text(text) => text == value,
                 Pattern::Regex(regex) => regex.is_match(value),
             };
             found != matcher.negated
         })
+    }
+
+    /// What each group of each `=~` matches, from left to right. Empty for one that does not.
+    pub fn groups<'a>(&self, labels: &'a Labels) -> Vec<&'a str> {
+        let mut groups = Vec::new();
+        for matcher in self.matchers.iter().filter(|matcher| !matcher.negated) {
+            if let Pattern::Regex(regex) = &matcher.pattern {
+                let found = regex.captures(matcher.value_in(labels));
+                let group = |number| Some(found.as_ref()?.get(number)?.as_str());
+                groups.extend((1..regex.captures_len()).map(|n| group(n).unwrap_or_default()));
+            }
+        }
+        groups
+    }
+}
+
+impl Matcher {
+    fn value_in<'a>(&self, labels: &'a Labels) -> &'a str {
+        labels.get(&*self.name).map_or("", |value| value)
     }
 }
 

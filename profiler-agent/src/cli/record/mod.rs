@@ -18,6 +18,7 @@ use rustix::process::Resource;
 use super::duration::parse_duration;
 use super::output::{self, OutputArgs, Owner};
 use crate::collect::{Collector, MAX_FREQUENCY, Scope, Settings};
+use crate::labels::LabelOptions;
 use command::Launcher;
 use session::Session;
 
@@ -50,6 +51,9 @@ pub struct Args {
     allow_unsafe_kernel: bool,
 
     #[command(flatten)]
+    labels: LabelOptions,
+
+    #[command(flatten)]
     output: OutputArgs,
 
     /// The command to run, as the user who called sudo. Its exit status is passed on
@@ -75,6 +79,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
         scope: scope.clone(),
         frequency: args.frequency,
         allow_unsafe_kernel: args.allow_unsafe_kernel,
+        labels: args.labels,
     })?;
 
     let mut session = Session::start(&collector, args.duration)?;
