@@ -123,3 +123,22 @@ fn clang_compiling() {
         .args(["rows.cpp"; 3000]);
     assert_whole_and_in_kernel(Running::start(clang.current_dir(&scratch)));
 }
+
+mod host_only {
+    use crate::support::{Stack, record_script};
+
+    #[test]
+    fn parallel_c_build_is_whole_down_to_its_shortest_processes() {
+        // make's own rules run the driver, the compiler, the assembler and the linker for each.
+        let script = r#"for copy in 1 2 3; do
+            for name in chain deep fiber inlined lockstep odd_frames ratio signals syscalls; do
+                cp "$0/$name.c" $name$copy.c; targets="$targets $name$copy"
+            done
+        done
+        make -s -j4 CFLAGS="-O2 -g -I$0" $targets"#;
+        let recording = record_script(script, concat!(env!("CARGO_MANIFEST_DIR"), "/tests/programs"));
+        recording.assert_share(0.99, Stack::is_whole);
+        let brief = recording.only(|stack| ["cc", "as", "collect2"].contains(&&*stack.process));
+        brief.assert_share(0.97, Stack::is_whole);
+    }
+}
