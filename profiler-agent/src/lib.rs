@@ -5,6 +5,7 @@ mod api;
 mod bpf;
 pub mod cli;
 pub mod collect;
+mod doctor;
 mod history;
 mod labels;
 mod process;

@@ -9,16 +9,48 @@ use rustix::thread::CapabilitySet;
 /// The inode number that Linux gives the initial PID namespace.
 const INITIAL_PID_NAMESPACE: u64 = 0xefff_fffc;
 
+/// Something that the host lacks. `doctor` shows the two parts apart.
+#[derive(Debug, thiserror::Error)]
+#[error("{cause}. {remedy}")]
+pub struct Lack {
+    pub cause: String,
+    pub remedy: &'static str,
+}
+
+impl Lack {
+    pub(super) fn new(cause: impl Into<String>, remedy: &'static str) -> Self {
+        let cause = cause.into();
+        Self { cause, remedy }
+    }
+}
+
 pub fn check_privileges() -> Result<()> {
     let held = rustix::thread::capabilities(None)?.effective;
     ensure!(
         held.contains(CapabilitySet::SYS_ADMIN)
             || held.contains(CapabilitySet::BPF | CapabilitySet::PERFMON),
-        "profiling needs privileges that this process lacks. Run it as root, with sudo. In a \
-         container, grant CAP_BPF and CAP_PERFMON, and to read other users' programs also \
-         CAP_SYS_PTRACE, CAP_DAC_READ_SEARCH and CAP_CHECKPOINT_RESTORE"
+        Lack::new(
+            "profiling needs privileges that this process lacks",
+            "Run it as root, with sudo. In a container, grant CAP_BPF and CAP_PERFMON, and to read \
+             other users' programs also CAP_SYS_PTRACE, CAP_DAC_READ_SEARCH and \
+             CAP_CHECKPOINT_RESTORE"
+        )
     );
     Ok(())
+}
+
+/// The kernel's lockdown mode, if it shows one.
+pub fn check_lockdown() -> Result<Option<String>> {
+    let modes = fs::read_to_string("/sys/kernel/security/lockdown").unwrap_or_default();
+    let mode = modes.split(['[', ']']).nth(1);
+    ensure!(
+        mode != Some("confidentiality"),
+        Lack::new(
+            "the kernel's lockdown forbids profiling",
+            "Boot with lockdown=integrity"
+        )
+    );
+    Ok(mode.map(String::from))
 }
 
 /// The agent's PID namespace, or zero for the initial one.
@@ -26,8 +58,10 @@ pub fn pid_namespace() -> Result<u32> {
     let own = std::process::id().to_string();
     ensure!(
         fs::read_link("/proc/self").is_ok_and(|pid| pid.as_os_str() == own.as_str()),
-        "/proc is missing, or belongs to another PID namespace. Mount this one's, as \
-         `unshare --mount-proc` does"
+        Lack::new(
+            "/proc is missing, or belongs to another PID namespace",
+            "Mount this one's, as `unshare --mount-proc` does"
+        )
     );
     match fs::metadata("/proc/self/ns/pid") {
         Ok(namespace) if namespace.ino() != INITIAL_PID_NAMESPACE => Ok(namespace.ino() as u32),
@@ -51,22 +85,26 @@ pub fn address_mask() -> u64 {
             .leading_zeros()
 }
 
-/// Refuses the kernels that can hang when user memory is read from an interrupt.
-pub fn check_kernel_is_safe() -> Result<()> {
+pub fn kernel_version() -> Option<[u32; 3]> {
     let uname = rustix::system::uname();
     let signature = fs::read_to_string("/proc/version_signature").unwrap_or_default();
     let (release, build) = (
         uname.release().to_string_lossy(),
         uname.version().to_string_lossy(),
     );
-    if let Some(version @ [major, minor, patch]) = true_version(&release, &build, &signature)
+    true_version(&release, &build, &signature)
+}
+
+/// Refuses the kernels that can hang when user memory is read from an interrupt.
+pub fn check_kernel_is_safe() -> Result<()> {
+    if let Some(version @ [major, minor, patch]) = kernel_version()
         && can_freeze(version)
     {
-        bail!(
-            "Linux {major}.{minor}.{patch} can freeze when a profiler reads a stack. Upgrade to \
-             6.1.36, 6.3.10 or 6.4 and later. If your vendor has backported the fix to \
+        bail!(Lack::new(
+            format!("Linux {major}.{minor}.{patch} can freeze when a profiler reads a stack"),
+            "Upgrade to 6.1.36, 6.3.10 or 6.4 and later. If your vendor has backported the fix to \
              copy_from_user_nofault, pass --allow-unsafe-kernel"
-        );
+        ));
     }
     Ok(())
 }

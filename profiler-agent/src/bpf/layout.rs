@@ -4,6 +4,7 @@ use anyhow::{Context, Result};
 use profiler_common::abi::KernelLayout;
 
 use super::btf::Btf;
+use super::host::Lack;
 
 const BTF_PATH: &str = "/sys/kernel/btf/vmlinux";
 
@@ -28,18 +29,19 @@ const TLS_FIELD: &str = match cfg!(target_arch = "x86_64") {
 
 pub fn read() -> Result<KernelLayout> {
     let bytes = std::fs::read(BTF_PATH).with_context(|| {
-        format!(
-            "this kernel does not describe its types. Use one built with CONFIG_DEBUG_INFO_BTF, \
-             as those of current distributions are, and have /sys mounted. Reading {BTF_PATH}"
+        Lack::new(
+            format!("this kernel does not describe its types in {BTF_PATH}"),
+            "Use one built with CONFIG_DEBUG_INFO_BTF, as those of current distributions are, and \
+             have /sys mounted",
         )
     })?;
     let btf = Btf::parse(&bytes, STRUCTURES)
         .with_context(|| format!("{BTF_PATH} is in a form that this version cannot read"))?;
     let field = |structure, path| {
         btf.offset(structure, path).with_context(|| {
-            format!(
-                "this kernel has no {structure}.{path}. The profiler needs Linux 5.17 or later, \
-                 built with cgroups and namespaces"
+            Lack::new(
+                format!("this kernel has no {structure}.{path}"),
+                "The profiler needs Linux 5.17 or later, built with cgroups and namespaces",
             )
         })
     };

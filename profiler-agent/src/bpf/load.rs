@@ -11,6 +11,7 @@ use aya::{Ebpf, EbpfLoader};
 use profiler_common::abi::{Config, PID_LIMIT, scope};
 use rustix::time::{ClockId, clock_getres};
 
+use super::host::Lack;
 use super::{BlockStore, KernelNames, Members, Sampler, host, layout};
 use crate::collect::{Scope, Settings};
 use crate::sys::{self, CpuTimer, Plain, SharedWords};
@@ -56,7 +57,7 @@ pub fn load(settings: &Settings) -> Result<Loaded> {
         .map_max_entries("MEMBERS", member_words)
         .map_max_entries("AYA_LOGS", if is_logging { MIB / 8 } else { 1 })
         .load(OBJECT)
-        .context(REFUSED)?;
+        .context(refused())?;
 
     let sample = <&mut PerfEvent>::try_from(program(&mut ebpf, "sample")?)?;
     sample.load().map_err(explain)?;
@@ -113,9 +114,13 @@ fn configure(settings: &Settings, cpus: u32) -> Result<Config> {
     })
 }
 
-const REFUSED: &str = "the kernel refused the BPF program. It needs Linux 5.17 or later with \
-    CONFIG_BPF_SYSCALL, and root in the host's user namespace, with no seccomp or LSM rule \
-    against bpf()";
+fn refused() -> Lack {
+    Lack::new(
+        "the kernel refused the BPF program",
+        "It needs Linux 5.17 or later with CONFIG_BPF_SYSCALL, and root in the host's user \
+         namespace, with no seccomp or LSM rule against bpf()",
+    )
+}
 
 /// The verifier's log runs to thousands of lines, so it is kept for debugging.
 fn explain(error: ProgramError) -> anyhow::Error {
@@ -124,12 +129,11 @@ fn explain(error: ProgramError) -> anyhow::Error {
         verifier_log,
     } = error
     else {
-        return anyhow!(error).context(REFUSED);
+        return anyhow!(error).context(refused());
     };
     log::debug!("{verifier_log}");
-    let lockdown = std::fs::read_to_string("/sys/kernel/security/lockdown").unwrap_or_default();
-    if lockdown.contains("[confidentiality]") {
-        return anyhow!("the kernel's lockdown forbids profiling. Boot with lockdown=integrity");
+    if let Err(lockdown) = host::check_lockdown() {
+        return lockdown;
     }
     let log = verifier_log.to_string();
     let is_summary = |line: &&str| {
@@ -141,7 +145,7 @@ fn explain(error: ProgramError) -> anyhow::Error {
         .lines()
         .rfind(|line| !line.is_empty() && !is_summary(line))
         .unwrap_or_default();
-    anyhow!("{cause} ({io_error}). PROFILER_LOG=debug shows the whole log").context(REFUSED)
+    anyhow!("{cause} ({io_error}). PROFILER_LOG=debug shows the whole log").context(refused())
 }
 
 fn program<'a>(ebpf: &'a mut Ebpf, name: &str) -> Result<&'a mut aya::programs::Program> {

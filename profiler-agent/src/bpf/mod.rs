@@ -1,9 +1,9 @@
 //! The agent's side of the BPF programs, and its only use of aya.
 
 mod btf;
-mod host;
+pub mod host;
 mod kernel_names;
-mod layout;
+pub mod layout;
 mod load;
 mod records;
 mod sampler;

@@ -12,6 +12,7 @@ use profiler_store::Weight;
 use rustix::event::{Timespec, epoll};
 use rustix::io::Errno;
 
+use super::host::Lack;
 use super::load::take_map;
 use super::records::{Assembler, RawSample};
 use super::side_band::{self, Change, Event};
@@ -71,9 +72,10 @@ impl Sampler {
         sampler.change_period(monotonic_nanos());
         for cpu in 0..cpus {
             sampler.start_timer(cpu).with_context(|| {
-                format!(
-                    "cannot start a timer on CPU {cpu}. That needs CONFIG_PERF_EVENTS, root or \
-                     CAP_PERFMON, and no seccomp rule against perf_event_open()"
+                Lack::new(
+                    format!("cannot start a timer on CPU {cpu}"),
+                    "That needs CONFIG_PERF_EVENTS, root or CAP_PERFMON, and no seccomp rule \
+                     against perf_event_open()",
                 )
             })?;
         }

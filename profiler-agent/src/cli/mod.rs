@@ -3,6 +3,7 @@
 mod agent;
 mod client;
 mod config;
+mod doctor;
 mod duration;
 pub mod output;
 mod record;
@@ -33,6 +34,7 @@ enum Command {
     Agent(agent::Args),
     /// Show an agent's hottest functions or stacks
     Top(top::Args),
+    Doctor(doctor::Args),
 }
 
 impl Command {
@@ -42,6 +44,7 @@ impl Command {
             Self::Worker => crate::worker::serve().map(|()| ExitCode::SUCCESS),
             Self::Agent(args) => agent::run(args),
             Self::Top(args) => top::run(args),
+            Self::Doctor(args) => doctor::run(args),
         }
     }
 

@@ -23,7 +23,7 @@ use profiler_store::Profile;
 use rustix::process::{DumpableBehavior, Resource, Rlimit};
 
 pub use health::Health;
-pub use settings::{MAX_FREQUENCY, Scope, Settings};
+pub use settings::{MAX_FREQUENCY, RECORD_FREQUENCY, Scope, Settings};
 pub(crate) use window::{Site, Window};
 
 use crate::bpf::{self, Members};

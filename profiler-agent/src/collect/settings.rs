@@ -8,6 +8,8 @@ use crate::labels::LabelOptions;
 
 /// The highest sampling frequency, in samples a second on each CPU.
 pub const MAX_FREQUENCY: u32 = 20_000;
+/// The default of `record`.
+pub const RECORD_FREQUENCY: u32 = 997;
 
 #[derive(Clone, Debug)]
 pub struct Settings {

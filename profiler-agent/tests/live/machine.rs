@@ -1,35 +1,16 @@
 //! Whole-machine mode, and what changes the whole machine.
 
 mod guest_only {
-    use std::fs;
     use std::process::Command;
 
     use crate::accounting::assert_time_agrees_with_the_kernel;
     use crate::lifecycle::assert_twins_apart;
     use crate::support::programs::{folder, program};
     use crate::support::{
-        Recorder, Recording, Running, record, record_script, recorder, require_guest, run,
+        Recorder, Recording, Running, Setting, record, record_script, recorder, require_guest, run,
     };
 
     const SECOND_CPU: &str = "/sys/devices/system/cpu/cpu1/online";
-
-    /// A kernel setting, which gets its old value back when this is dropped.
-    struct Setting(&'static str, String);
-
-    impl Setting {
-        fn new(path: &'static str, value: &str) -> Self {
-            require_guest();
-            let old = fs::read_to_string(path).unwrap();
-            fs::write(path, value).unwrap();
-            Self(path, old)
-        }
-    }
-
-    impl Drop for Setting {
-        fn drop(&mut self) {
-            fs::write(self.0, &self.1).unwrap();
-        }
-    }
 
     fn record_machine(meanwhile: impl FnOnce()) -> Recording {
         require_guest();

@@ -4,10 +4,11 @@
 //! profile or change the whole machine, so they run only in a guest.
 
 mod accounting;
+mod doctor;
 mod first_cases;
+mod labels;
 mod lifecycle;
 mod machine;
-mod labels;
 mod readers;
 mod real_programs;
 mod record;

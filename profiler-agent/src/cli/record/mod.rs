@@ -17,7 +17,7 @@ use rustix::process::Resource;
 
 use super::duration::parse_duration;
 use super::output::{self, OutputArgs, Owner};
-use crate::collect::{Collector, MAX_FREQUENCY, Scope, Settings};
+use crate::collect::{Collector, MAX_FREQUENCY, RECORD_FREQUENCY, Scope, Settings};
 use crate::labels::LabelOptions;
 use command::Launcher;
 use session::Session;
@@ -38,7 +38,7 @@ pub struct Args {
     duration: Option<Duration>,
 
     /// Samples a second on each CPU
-    #[arg(short = 'F', long, value_name = "HZ", default_value_t = 997)]
+    #[arg(short = 'F', long, value_name = "HZ", default_value_t = RECORD_FREQUENCY)]
     #[arg(value_parser = value_parser!(u32).range(1..=i64::from(MAX_FREQUENCY)))]
     frequency: u32,
 

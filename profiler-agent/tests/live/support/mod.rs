@@ -26,6 +26,24 @@ pub fn require_guest() {
     );
 }
 
+/// A kernel setting, which gets its old value back when this is dropped.
+pub struct Setting(&'static str, String);
+
+impl Setting {
+    pub fn new(path: &'static str, value: &str) -> Self {
+        require_guest();
+        let old = std::fs::read_to_string(path).unwrap();
+        std::fs::write(path, value).unwrap();
+        Self(path, old)
+    }
+}
+
+impl Drop for Setting {
+    fn drop(&mut self) {
+        std::fs::write(self.0, &self.1).unwrap();
+    }
+}
+
 /// Emulation makes each sample far dearer, so guests take fewer.
 pub fn frequency() -> u32 {
     if is_guest() { 397 } else { 997 }
