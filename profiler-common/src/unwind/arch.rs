@@ -15,6 +15,8 @@ pub trait Arch {
     const SECOND: u8;
     /// Callee-saved registers that only the agent follows, since rules rarely need them.
     const SPARES: &[u8];
+    /// Where a call leaves its return address, unless it pushes it.
+    const LINK: Option<u8>;
     /// Where a system call leaves its result.
     const RESULT: u8;
     /// The rule at a function's first instruction.

@@ -26,7 +26,17 @@ pub mod form {
     pub const SIGNAL: u8 = 7;
     /// The walk ends here, with the [`Ending`](super::Ending) in `addend`.
     pub const END: u8 = 8;
+    /// Like `OFFSET`, for a call that a signal handler faked, as Go's does to preempt and to panic.
+    /// The caller was interrupted. Its link register lies [`INJECTED_BYTES`](super::INJECTED_BYTES)
+    /// below the CFA.
+    pub const INJECTED: u8 = 9;
+    /// CFA = top − depth + 8 × addend, where Go calls C. \[base + offset\] is the goroutine, whose
+    /// second word is the top of its stack, and \[base + (offset xor 8)\] is the depth.
+    pub const MOVABLE_STACK: u8 = 10;
 }
+
+/// What faking a call pushes where there is a link register.
+pub const INJECTED_BYTES: u8 = 16;
 
 #[repr(C)]
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Pod, Zeroable)]
@@ -173,6 +183,16 @@ impl Slot {
         Self::encode(register as i16, Self::IN_REGISTER)
     }
 
+    pub const fn place(self) -> Place {
+        match (self.kind(), self.number() as i32) {
+            (Self::AT_CFA, words) => Place::AtCfa(8 * words),
+            (Self::AT_BASE, words) => Place::AtBase(8 * words),
+            (Self::IN_REGISTER, register) => Place::InRegister(register as u8),
+            (_, 0) => Place::Unchanged,
+            _ => Place::Unknown,
+        }
+    }
+
     #[inline(always)]
     pub(super) const fn kind(self) -> i16 {
         self.0 & 3
@@ -182,6 +202,16 @@ impl Slot {
     pub(super) const fn number(self) -> i64 {
         (self.0 >> 2) as i64
     }
+}
+
+/// A [`Slot`], unpacked. Offsets are in bytes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Place {
+    Unchanged,
+    Unknown,
+    AtCfa(i32),
+    AtBase(i32),
+    InRegister(u8),
 }
 
 /// The slots of [`Arch::SPARES`](super::Arch::SPARES), in four bits each: words below the CFA.

@@ -1,6 +1,6 @@
 //! The step from one frame to its caller.
 
-use super::{Arch, Ending, Registers, Rule, Slot, form};
+use super::{Arch, Ending, INJECTED_BYTES, Registers, Rule, Slot, form};
 use crate::abi::FrameAddress;
 
 /// The memory of the thread that is being unwound.
@@ -86,13 +86,24 @@ fn leave_call<A: Arch, M: Memory>(
     let sp = registers.values[usize::from(A::SP)];
     let base = registers.get(rule.base).ok_or(Ending::UnknownRegister)?;
     let mut cfa = base.wrapping_add_signed(rule.offset.into());
-    if rule.form == form::LOADED || rule.form == form::LOADED_INDEXED {
+    if matches!(
+        rule.form,
+        form::LOADED | form::LOADED_INDEXED | form::MOVABLE_STACK
+    ) {
+        let mut depth = 0;
         if rule.form == form::LOADED_INDEXED {
             let index = registers.get(rule.index).ok_or(Ending::UnknownRegister)?;
             cfa = cfa.wrapping_add(index.wrapping_mul(8));
+        } else if rule.form == form::MOVABLE_STACK {
+            let beside = base.wrapping_add_signed((rule.offset ^ 8).into());
+            depth = memory.read(beside).ok_or(Ending::UnreadableStack)?;
+            let goroutine = memory.read(cfa).ok_or(Ending::UnreadableStack)?;
+            cfa = goroutine.wrapping_add(8);
         }
         let loaded = memory.read(cfa).ok_or(Ending::UnreadableStack)?;
-        cfa = loaded.wrapping_add(8 * u64::from(rule.addend));
+        cfa = loaded
+            .wrapping_sub(depth)
+            .wrapping_add(8 * u64::from(rule.addend));
     } else if rule.form == form::FRAME_POINTER && (base < sp || base % 8 != 0) {
         return Err(Ending::NoFramePointer);
     }
@@ -118,11 +129,14 @@ fn leave_call<A: Arch, M: Memory>(
     }
 
     registers.known = 0;
-    registers.interrupted = 0;
+    registers.interrupted = u32::from(rule.form == form::INJECTED);
     registers.values[A::PC] = pc;
     registers.set(A::SP, Some(cfa));
     registers.set(A::FP, fp);
     registers.set(A::SECOND, second);
+    if let (Some(link), form::INJECTED) = (A::LINK, rule.form) {
+        registers.set(link, memory.read(cfa.wrapping_sub(INJECTED_BYTES.into())));
+    }
     if M::FOLLOWS_SPARES {
         for (&register, value) in A::SPARES.iter().zip(spares) {
             registers.set(register, value);
