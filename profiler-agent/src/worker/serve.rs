@@ -37,7 +37,7 @@ pub fn serve() -> Result<()> {
             Request::Rules { chunks } => reply(
                 &socket,
                 inspect(&files, |bytes| {
-                    profiler_inspect::compile_rules(bytes, chunks)
+                    profiler_inspect::compile_rules(bytes, None, chunks)
                 }),
             ),
             Request::Names(query) => reply(&socket, resolvers.answer(&query, files)),

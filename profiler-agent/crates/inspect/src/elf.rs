@@ -4,8 +4,9 @@ use std::borrow::Cow;
 use std::ops::Range;
 
 use object::read::elf::{ElfFile64, FileHeader, ProgramHeader};
-use object::{LittleEndian, Object, ObjectSection, elf};
+use object::{LittleEndian, Object, ObjectSection, SectionKind, elf};
 
+use crate::code::{Code, InstructionSet};
 use crate::{Machine, Segment};
 
 /// The most that one compressed section may inflate to.
@@ -66,6 +67,26 @@ impl<'data> Elf<'data> {
 
     pub fn code_segments(&self) -> Vec<Segment> {
         crate::facts::code_segments(self.program_headers, LittleEndian)
+    }
+
+    /// The instructions of an executable segment, which may also hold tables and constants.
+    pub fn code<A: InstructionSet>(&self, segment: &Segment) -> Code<'data, A> {
+        let bytes = self
+            .bytes
+            .get(segment.file_offset as usize..)
+            .unwrap_or_default();
+        let code = Code::new(
+            segment.address,
+            &bytes[..bytes.len().min(segment.size as usize)],
+        );
+        let sections = self.file.iter().flat_map(|file| file.sections());
+        let sections = sections.filter(|section| {
+            section.kind() == SectionKind::Text && code.addresses().contains(&section.address())
+        });
+        let hull = sections
+            .map(|section| section.address()..section.address().saturating_add(section.size()))
+            .reduce(|hull, next| hull.start.min(next.start)..hull.end.max(next.end));
+        code.within(&hull.unwrap_or(code.addresses()))
     }
 
     /// The tags and values of the dynamic section.
@@ -131,6 +152,16 @@ impl<'data> Elf<'data> {
     pub fn bytes_at(&self, addresses: Range<u64>) -> Option<&'data [u8]> {
         let length = usize::try_from(addresses.end.checked_sub(addresses.start)?).ok()?;
         self.bytes_from(addresses.start)?.get(..length)
+    }
+
+    pub fn has_section(&self, name: &str) -> bool {
+        let section = self
+            .file
+            .as_ref()
+            .and_then(|file| file.section_by_name(name));
+        section
+            .and_then(|section| section.file_range())
+            .is_some_and(|(_, size)| size > 0)
     }
 
     /// A section that has content, inflated if need be.

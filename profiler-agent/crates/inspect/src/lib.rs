@@ -14,4 +14,4 @@ mod rules;
 pub use elf::Error;
 pub use facts::{BuildId, Facts, Machine, Segment, describe};
 pub use go::{GoTable, SourceFrame};
-pub use rules::{Chunk, compile_rules};
+pub use rules::{Chunk, Source, SourceSurvey, Survey, compile_rules, survey};

@@ -15,9 +15,9 @@ const BTI_C: u32 = 0xd503_245f;
 
 impl InstructionSet for Aarch64 {
     const ALIGNMENT: u64 = 4;
-    const LINK: Option<u8> = Some(Self::LR);
     /// `x0` to `x18`, and the link register.
     const CALLER_SAVED: u32 = 0x4007_ffff;
+    const VENEER_REGISTERS: &[u8] = &[16, 17];
 
     /// `mov x8, 139` or `mov w8, 139`, and `svc 0`.
     const SIGNAL_RETURNS: &[&[u8]] = &[
@@ -59,7 +59,7 @@ impl InstructionSet for Aarch64 {
             0b0000 if word.bit(31) => {}
             0b0000 | 0b0001 | 0b0011 => return None,
             0b0010 => scalable_vector(word, &mut instruction),
-            0b1000 | 0b1001 => with_immediate(word, &mut instruction),
+            0b1000 | 0b1001 => with_immediate(word, address, &mut instruction),
             0b1010 | 0b1011 => instruction.flow = control(word, address, &mut instruction)?,
             0b0101 | 0b1101 => with_registers(word, &mut instruction),
             0b0111 | 0b1111 => vector(word, &mut instruction),
@@ -101,7 +101,7 @@ fn write(register: u8, instruction: &mut Instruction) {
     }
 }
 
-fn with_immediate(word: Word, instruction: &mut Instruction) {
+fn with_immediate(word: Word, address: u64, instruction: &mut Instruction) {
     let (to, from) = (word.register(0), word.register(5));
     let (is_wide, operation) = (word.bit(31), word.field(29, 2));
     let half = word.field(5, 16);
@@ -114,7 +114,12 @@ fn with_immediate(word: Word, instruction: &mut Instruction) {
         }
         (0b010 | 0b011, 0b00 | 0b10) | (0b100, 0b00..=0b10) => instruction.clobber(to),
         _ if to == SP_OR_ZERO => {}
-        (0b000 | 0b001, _) => instruction.add(Effect::SetAddress(to)),
+        (0b000 | 0b001, _) => {
+            let page_bits = if is_wide { 12 } else { 0 };
+            let distance = (word.signed(5, 19) << 2) as u32 | operation;
+            let target = ((address >> page_bits) as u32).wrapping_add(distance) << page_bits;
+            instruction.add(Effect::SetAddress(to, target));
+        }
         // MOVN, MOVZ and MOVK, as they build the size of a large frame.
         (0b101, _) => match (operation, word.field(21, 2)) {
             (0b00, 0) if is_wide => instruction.add(Effect::SetNumber(to, !(half as i32))),
@@ -308,6 +313,9 @@ fn add_other_writes(word: Word, loads: bool, instruction: &mut Instruction) {
         }
         // With an index in a register.
         (0b11, false) if word.field(10, 2) == 0b10 && !loads => {}
+        (0b11, false) if word.is(0xffe0_0c00, 0xf860_0800) && first != SP_OR_ZERO => {
+            instruction.add(Effect::LoadEntry(first, Some(base), 0));
+        }
         (0b01, false) if !loads => {}
         _ => write(first, instruction),
     }

@@ -11,10 +11,10 @@ use profiler_common::unwind::Arch;
 pub trait InstructionSet: Arch + Sized {
     /// Instructions start at multiples of this.
     const ALIGNMENT: u64;
-    /// Where a call leaves its return address, unless it pushes it.
-    const LINK: Option<u8>;
     /// A bit for each register that a callee may change.
     const CALLER_SAVED: u32;
+    /// What linkers jump through to reach a function that is too far away.
+    const VENEER_REGISTERS: &[u8];
 
     /// Whole trampolines that make the `rt_sigreturn` system call.
     const SIGNAL_RETURNS: &[&[u8]];
@@ -52,6 +52,12 @@ impl Instruction {
             effects: [None; 3],
             clobbers: 0,
         }
+    }
+
+    pub fn writes(&self, register: u8) -> bool {
+        let mut effects = self.effects.iter().flatten();
+        self.clobbers & 1 << register != 0
+            || effects.any(|effect| effect.target() == Some(register))
     }
 
     fn add(&mut self, effect: Effect) {
@@ -107,8 +113,10 @@ pub enum Effect {
     SetNumber(u8, i32),
     /// Replaces bits 16 to 31 of a number.
     SetUpperHalf(u8, u16),
-    /// Sets a register to an address in the file.
-    SetAddress(u8),
+    /// Sets a register to an address in the file, given by its low bits.
+    SetAddress(u8, u32),
+    /// Sets a register to a word of the table at a register, if any, plus an offset.
+    LoadEntry(u8, Option<u8>, i32),
     /// Sets a register to the word at an address in the file.
     LoadGlobal(u8),
     Add {
@@ -128,7 +136,25 @@ pub enum Effect {
     Compare(u8, u8),
 }
 
-/// The bytes of an executable segment.
+impl Effect {
+    /// The register that is written.
+    fn target(self) -> Option<u8> {
+        match self {
+            Self::Set(to, _)
+            | Self::SetNumber(to, _)
+            | Self::SetUpperHalf(to, _)
+            | Self::SetAddress(to, _)
+            | Self::LoadEntry(to, ..)
+            | Self::LoadGlobal(to)
+            | Self::Add { to, .. }
+            | Self::Subtract { to, .. }
+            | Self::Load(to, _) => Some(to),
+            Self::Store(..) | Self::Overwrite(..) | Self::Compare(..) => None,
+        }
+    }
+}
+
+/// Machine code, and the address of its first byte.
 pub struct Code<'data, A> {
     start: u64,
     bytes: &'data [u8],
@@ -153,6 +179,11 @@ impl<'data, A: InstructionSet> Code<'data, A> {
         first..addresses.end.saturating_add(after).clamp(first, end)
     }
 
+    pub fn within(&self, addresses: &Range<u64>) -> Self {
+        let Range { start, end } = self.around(addresses, 0, 0);
+        Self::new(start, &self.bytes_from(start)[..(end - start) as usize])
+    }
+
     pub fn bytes_from(&self, address: u64) -> &'data [u8] {
         let skip = address.checked_sub(self.start);
         skip.and_then(|skip| self.bytes.get(skip as usize..))
@@ -167,10 +198,29 @@ impl<'data, A: InstructionSet> Code<'data, A> {
         A::decode_flow(self.bytes_from(address), address)
     }
 
-    /// The instructions that lie one after another from `start`, each with its address.
+    /// The instructions that lie one after another from the first byte, each with its address.
+    pub fn instructions(&self) -> impl Iterator<Item = (u64, Instruction)> {
+        let at = |address| Some((address, self.decode(address)?));
+        std::iter::successors(at(self.start), move |(_, last)| at(last.end))
+    }
+
+    /// The same from `start`, for their flow alone.
     pub fn run_from(&self, start: u64) -> impl Iterator<Item = (u64, Instruction)> {
         let at = |address| Some((address, self.decode_flow(address)?));
         std::iter::successors(at(start), move |(_, last)| at(last.end))
+    }
+
+    /// Where the filling at the start of `addresses` ends.
+    pub fn skip_padding(&self, addresses: &Range<u64>) -> u64 {
+        let run = self.run_from(addresses.start);
+        let padding = run.take_while(|(at, instruction)| {
+            *at < addresses.end && matches!(instruction.flow, Flow::Nop | Flow::Trap)
+        });
+        padding.last().map_or(addresses.start, |(_, last)| last.end)
+    }
+
+    pub fn is_padding(&self, addresses: &Range<u64>) -> bool {
+        self.skip_padding(addresses) >= addresses.end
     }
 
     /// Whether a call could have left `address` as its return address.
@@ -183,8 +233,7 @@ impl<'data, A: InstructionSet> Code<'data, A> {
 
     /// Where `needle` lies within `addresses`.
     pub fn find(&self, addresses: &Range<u64>, needle: &[u8]) -> impl Iterator<Item = u64> {
-        let Range { start, end } = self.around(addresses, 0, 0);
-        let bytes = &self.bytes_from(start)[..(end - start) as usize];
+        let Self { start, bytes, .. } = self.within(addresses);
         memchr::memmem::find_iter(bytes, needle)
             .map(move |offset| start + offset as u64)
             .filter(|address| address % A::ALIGNMENT == 0)

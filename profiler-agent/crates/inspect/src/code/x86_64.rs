@@ -11,14 +11,16 @@ use super::{Code, Effect, Flow, Instruction, InstructionSet, Sum, Target};
 
 /// DWARF's number for each register, in the order of their encodings.
 const DWARF_NUMBERS: [u16; 16] = [0, 2, 1, 3, 7, 6, 4, 5, 8, 9, 10, 11, 12, 13, 14, 15];
+/// A number that no register has, for the target of a jump through a table.
+const SCRATCH: u8 = 31;
 const SP: u8 = X86_64::SP;
 const FP: u8 = X86_64::FP;
 
 impl InstructionSet for X86_64 {
     const ALIGNMENT: u64 = 1;
-    const LINK: Option<u8> = None;
     /// `r11` to `rdi`.
     const CALLER_SAVED: u32 = 0x7fc0;
+    const VENEER_REGISTERS: &[u8] = &[];
 
     /// `mov rax, 15` or `mov eax, 15`, and `syscall`.
     const SIGNAL_RETURNS: &[&[u8]] =
@@ -44,6 +46,11 @@ impl InstructionSet for X86_64 {
         let is_plain = matches!(instruction.flow, Flow::Next | Flow::SystemCall);
         if is_plain && add_exact_effects(&decoded, &mut instruction).is_none() {
             add_writes(&decoded, &mut instruction);
+        } else if instruction.flow == Flow::Jump(Target::Computed)
+            && let Some(load) = load_entry(SCRATCH, &decoded.operand(0))
+        {
+            instruction.add(load);
+            instruction.flow = Flow::Jump(Target::Register(SCRATCH));
         }
         Some(instruction)
     }
@@ -65,15 +72,14 @@ fn decode(bytes: &[u8], address: u64) -> Option<(Decoded, Instruction)> {
     }
     let decoded = InstDecoder::default().decode_slice(bytes).ok()?;
     let end = address + yaxpeax_arch::LengthedInstruction::len(&decoded).to_const();
-    let target = || match decoded.operand(0) {
-        Operand::Disp { base, disp } if base == RegSpec::rip() => {
-            Target::Slot(end.wrapping_add_signed(disp.into()))
-        }
-        operand => match (immediate(&operand), whole_register(&operand)) {
-            (Some(distance), _) => Target::Direct(end.wrapping_add_signed(distance.into())),
-            (_, Some(register)) => Target::Register(register),
-            _ => Target::Computed,
-        },
+    let target = || {
+        let operand = decoded.operand(0);
+        let direct = immediate(&operand)
+            .map(|distance| Target::Direct(end.wrapping_add_signed(distance.into())));
+        direct
+            .or_else(|| global(&operand, end).map(Target::Slot))
+            .or_else(|| whole_register(&operand).map(Target::Register))
+            .unwrap_or(Target::Computed)
     };
     let branch = |if_equal| match target() {
         Target::Direct(target) => Some(Flow::Branch { target, if_equal }),
@@ -106,7 +112,7 @@ fn decode(bytes: &[u8], address: u64) -> Option<(Decoded, Instruction)> {
 /// Describes the instructions that move whole words about. `None` for all others.
 fn add_exact_effects(decoded: &Decoded, instruction: &mut Instruction) -> Option<()> {
     let operands = || (decoded.operand(0), decoded.operand(1));
-    let is_global = |operand: &Operand| matches!(operand, Operand::Disp { base, .. } if *base == RegSpec::rip());
+    let end = instruction.end;
     match decoded.opcode() {
         _ if decoded.prefixes.operand_size() => return None,
         Opcode::PUSH | Opcode::PUSHF => {
@@ -135,16 +141,18 @@ fn add_exact_effects(decoded: &Decoded, instruction: &mut Instruction) -> Option
             let (to, from) = operands();
             instruction.add(match (whole_register(&to), whole_register(&from)) {
                 (Some(to), Some(from)) => Effect::Set(to, Sum(from, 0)),
-                (Some(to), None) if is_global(&from) => Effect::LoadGlobal(to),
-                (Some(to), None) => Effect::Load(to, place(&from)?),
+                (Some(to), None) if global(&from, end).is_some() => Effect::LoadGlobal(to),
+                (Some(to), None) => {
+                    load_entry(to, &from).or_else(|| Some(Effect::Load(to, place(&from)?)))?
+                }
                 (None, from) => Effect::Store(from?, place(&to)?),
             });
         }
         Opcode::LEA => {
             let (to, from) = operands();
-            instruction.add(match is_global(&from) {
-                true => Effect::SetAddress(whole_register(&to)?),
-                false => Effect::Set(whole_register(&to)?, place(&from)?),
+            instruction.add(match global(&from, end) {
+                Some(address) => Effect::SetAddress(whole_register(&to)?, address as u32),
+                None => Effect::Set(whole_register(&to)?, place(&from)?),
             });
         }
         opcode @ (Opcode::ADD | Opcode::SUB) => {
@@ -230,6 +238,37 @@ fn place(operand: &Operand) -> Option<Sum> {
         _ => return None,
     };
     Some(Sum(whole_register(&Operand::Register { reg })?, offset))
+}
+
+/// The address of an operand that counts from the `end` of its instruction.
+fn global(operand: &Operand, end: u64) -> Option<u64> {
+    match *operand {
+        Operand::Disp { base, disp } if base == RegSpec::rip() => {
+            Some(end.wrapping_add_signed(disp.into()))
+        }
+        _ => None,
+    }
+}
+
+fn load_entry(to: u8, operand: &Operand) -> Option<Effect> {
+    let (base, offset) = match *operand {
+        Operand::MemIndexScaleDisp { scale: 8, disp, .. } => {
+            return Some(Effect::LoadEntry(to, None, disp));
+        }
+        Operand::MemBaseIndexScale { base, scale: 8, .. } => (base, 0),
+        Operand::MemBaseIndexScaleDisp {
+            base,
+            scale: 8,
+            disp,
+            ..
+        } => (base, disp),
+        _ => return None,
+    };
+    Some(Effect::LoadEntry(
+        to,
+        Some(containing_register(base)?),
+        offset,
+    ))
 }
 
 fn immediate(operand: &Operand) -> Option<i32> {

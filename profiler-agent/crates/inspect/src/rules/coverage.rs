@@ -17,6 +17,12 @@ impl Span {
     pub fn new(Range { start, end }: Range<u64>, rule: Rule) -> Self {
         Self { start, end, rule }
     }
+
+    /// The one of the ordered `spans` that holds `address`.
+    pub fn find(spans: &[Self], address: u64) -> Option<&Self> {
+        let n = spans.partition_point(|span| span.end <= address);
+        spans.get(n).filter(|span| span.start <= address)
+    }
 }
 
 /// Ordered spans that do not overlap, within the addresses that are wanted.
@@ -64,8 +70,16 @@ impl Coverage {
     }
 
     pub fn span_at(&self, address: u64) -> Option<&Span> {
-        let n = self.spans.partition_point(|span| span.end <= address);
-        self.spans.get(n).filter(|span| span.start <= address)
+        Span::find(&self.spans, address)
+    }
+
+    pub fn bytes_within(&self, addresses: &Range<u64>) -> u64 {
+        let within = |span: &Span| {
+            span.end
+                .min(addresses.end)
+                .saturating_sub(span.start.max(addresses.start))
+        };
+        self.spans.iter().map(within).sum()
     }
 
     /// The wanted addresses that have no rule yet, less those that can only be the padding before

@@ -3,33 +3,43 @@
 mod cfi;
 mod chunk;
 mod coverage;
+mod derive;
 mod expression;
 mod frame_sections;
+mod go;
+mod mend;
+mod sources;
+mod survey;
+mod symbols;
 mod trampolines;
 
 use std::ops::Range;
 
 use profiler_common::abi::table::CHUNK_BYTES;
-use profiler_common::unwind::{Aarch64, Ending, Rule, X86_64};
+use profiler_common::unwind::{Aarch64, X86_64};
 
 pub use chunk::Chunk;
 use coverage::{Coverage, Span};
+pub use sources::Source;
+use sources::Sources;
+pub use survey::{SourceSurvey, Survey, survey};
 
-use trampolines::Trampolines;
-
-use crate::code::{Code, InstructionSet};
-use crate::elf::Elf;
 use crate::{Error, Machine};
 
-/// Compiles those of the numbered `chunks` of the file that hold code.
+/// Compiles those of the numbered `chunks` of the file that hold code. A separate `debug_file`
+/// adds its `.debug_frame` and its symbols, and is ignored if it cannot be read.
 ///
 /// The cost follows the size of the piece, not of the file, and nothing is kept between calls.
-pub fn compile_rules(bytes: &[u8], chunks: Range<u32>) -> Result<Vec<Chunk>, Error> {
-    let elf = Elf::parse(bytes)?;
+pub fn compile_rules(
+    bytes: &[u8],
+    debug_file: Option<&[u8]>,
+    chunks: Range<u32>,
+) -> Result<Vec<Chunk>, Error> {
+    let sources = Sources::of(bytes, debug_file)?;
     let wanted = u64::from(chunks.start) * CHUNK_BYTES..u64::from(chunks.end) * CHUNK_BYTES;
 
     let mut by_offset = Coverage::new(wanted.clone());
-    for segment in elf.code_segments() {
+    for segment in sources.elf.code_segments() {
         let start = wanted.start.max(segment.file_offset);
         let end = wanted.end.min(segment.file_offset + segment.size);
         if start >= end {
@@ -37,13 +47,9 @@ pub fn compile_rules(bytes: &[u8], chunks: Range<u32>) -> Result<Vec<Chunk>, Err
         }
         let bias = segment.address.wrapping_sub(segment.file_offset);
         let addresses = start.wrapping_add(bias)..end.wrapping_add(bias);
-        let code = bytes
-            .get(segment.file_offset as usize..)
-            .unwrap_or_default();
-        let code = &code[..code.len().min(segment.size as usize)];
-        let mut spans = match elf.machine {
-            Machine::X86_64 => cover::<X86_64>(&elf, &Code::new(segment.address, code), addresses),
-            _ => cover::<Aarch64>(&elf, &Code::new(segment.address, code), addresses),
+        let mut spans = match sources.elf.machine {
+            Machine::X86_64 => sources.cover::<X86_64>(&sources.elf.code(&segment), addresses),
+            _ => sources.cover::<Aarch64>(&sources.elf.code(&segment), addresses),
         };
         for span in &mut spans {
             span.start = span.start.wrapping_sub(bias);
@@ -52,22 +58,4 @@ pub fn compile_rules(bytes: &[u8], chunks: Range<u32>) -> Result<Vec<Chunk>, Err
         by_offset.fill(spans);
     }
     Ok(chunk::encode(&by_offset.into_spans()))
-}
-
-/// A rule for every one of `addresses`.
-fn cover<A: InstructionSet>(elf: &Elf, code: &Code<A>, addresses: Range<u64>) -> Vec<Span> {
-    let mut coverage = Coverage::new(code.around(&addresses, 64, 64));
-    let mut is_damaged = frame_sections::read_eh_frame::<A>(elf, &mut coverage).is_err();
-    is_damaged |= frame_sections::read_debug_frame::<A>(elf, &mut coverage).is_err();
-
-    let trampolines = Trampolines::find(elf, code, &coverage);
-    coverage.replace(trampolines.spans());
-
-    let ending = match is_damaged {
-        true => Ending::DamagedUnwindData,
-        false => Ending::NoUnwindData,
-    };
-    coverage.fill(vec![Span::new(addresses, Rule::end(ending))]);
-    trampolines.mark_surroundings(code, &mut coverage);
-    coverage.into_spans()
 }

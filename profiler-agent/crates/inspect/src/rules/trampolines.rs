@@ -32,7 +32,12 @@ struct ThreadStart {
 }
 
 impl Trampolines {
-    pub fn find<A: InstructionSet>(elf: &Elf, code: &Code<A>, coverage: &Coverage) -> Self {
+    pub fn find<A: InstructionSet>(
+        elf: &Elf,
+        code: &Code<A>,
+        coverage: &Coverage,
+        has_go: bool,
+    ) -> Self {
         let mut found = Self::default();
         let is_marked = coverage
             .span_at(elf.entry)
@@ -47,7 +52,7 @@ impl Trampolines {
         }
 
         // A file that is linked to a C library leaves these jobs to it, short of plain assembly.
-        let places = match elf.needed().any(|name| name.starts_with(b"libc.")) {
+        let places = match !has_go && elf.needed().any(|name| name.starts_with(b"libc.")) {
             true => coverage.gaps(),
             false => vec![coverage.wanted.clone()],
         };
@@ -62,10 +67,14 @@ impl Trampolines {
 
     fn search<A: InstructionSet>(&mut self, code: &Code<A>, place: &Range<u64>) {
         for bytes in A::SIGNAL_RETURNS {
-            let starts = code.find(place, bytes);
-            // Callers are looked up one byte early.
-            let ends = |start: u64| start.saturating_sub(1)..start + bytes.len() as u64;
-            self.signal_returns.extend(starts.map(ends));
+            for start in code.find(place, bytes) {
+                // Callers are looked up one byte early, and a thread that is in the system call
+                // one byte late, where there is usually padding.
+                let end = start + bytes.len() as u64;
+                let is_spare = code.is_padding(&(end..end.saturating_add(1)));
+                self.signal_returns
+                    .push(start.saturating_sub(1)..end + u64::from(is_spare));
+            }
         }
         for start in A::CLONE_NUMBERS
             .iter()
@@ -126,12 +135,10 @@ impl Trampolines {
 /// Whether a library's entry point hands on its stack pointer, as a dynamic loader's does. That of
 /// any other library is just its first function.
 fn starts_loader<A: InstructionSet>(code: &Code<A>, entry: u64) -> bool {
-    let instructions = code
-        .run_from(entry)
-        .take(4)
-        .filter_map(|(at, _)| code.decode(at));
+    let code = code.within(&(entry..u64::MAX));
+    let instructions = code.instructions().take(4);
     let mut effects = instructions
-        .flat_map(|instruction| instruction.effects)
+        .flat_map(|(_, instruction)| instruction.effects)
         .flatten();
     let first = effects.find(|effect| !matches!(effect, Effect::SetNumber(..)));
     matches!(first, Some(Effect::Set(to, from)) if to != A::FP && from == Sum(A::SP, 0))
