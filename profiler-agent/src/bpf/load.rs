@@ -38,7 +38,9 @@ pub fn load(settings: &Settings) -> Result<Loaded> {
     if !settings.allow_unsafe_kernel {
         host::check_kernel_is_safe()?;
     }
-    let cpus = aya::util::nr_cpus().map_err(|(path, error)| anyhow!("{path}: {error}"))? as u32;
+    let unreadable = |(path, error)| anyhow!("cannot read {path}: {error}");
+    let possible_cpus = aya::util::nr_cpus().map_err(unreadable)? as u32;
+    let cpus = aya::util::online_cpus().map_err(unreadable)?.len() as u32;
     let config = configure(settings, cpus)?;
     let by_pid = config.scope == scope::PROCESSES;
     // More CPUs run more distinct code.
@@ -79,7 +81,7 @@ pub fn load(settings: &Settings) -> Result<Loaded> {
     let arena = share(&take_map(&mut ebpf, "ARENA")?, arena_bytes)?;
     Ok(Loaded {
         blocks: BlockStore::new(arena, take_map(&mut ebpf, "BLOCKS")?.try_into()?),
-        sampler: Sampler::start(&mut ebpf, sample, cpus, config.period_nanos)?,
+        sampler: Sampler::start(&mut ebpf, sample, possible_cpus, config.period_nanos)?,
         kernel_names: KernelNames::new(ebpf)?,
         members,
         map_bytes,

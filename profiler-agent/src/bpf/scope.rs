@@ -31,6 +31,17 @@ impl Members {
         }
     }
 
+    /// The members that exist now, but for this process and its workers.
+    pub fn others(&self) -> std::io::Result<impl Iterator<Item = u32>> {
+        let own = std::process::id();
+        let is_other = move |&pid: &u32| {
+            pid != own && procfs::Stat::read(pid).is_some_and(|stat| stat.parent != own)
+        };
+        Ok(procfs::processes()?
+            .filter(|&pid| self.contains(pid))
+            .filter(is_other))
+    }
+
     /// Adds running processes and their descendants. Any thread's ID stands for its process.
     pub(super) fn add_trees(&self, ids: &[u32]) -> Result<()> {
         for &id in ids {

@@ -70,8 +70,10 @@ fn parse_one(header: Header, body: &[u8], is_wanted: &impl Fn(u32) -> bool) -> O
         perf::PERF_RECORD_FORK if pid != second && (is_wanted(pid) || is_wanted(second)) => {
             Change::Forked { parent: second }
         }
-        _ if !is_wanted(pid) => return None,
+        // The child of a wanted parent need not be wanted itself, and must still be forgotten.
         perf::PERF_RECORD_EXIT if split::<[u32; 3]>(body)?.0[2] == pid => Change::Exited,
+        _ if !is_wanted(pid) => return None,
+
         perf::PERF_RECORD_COMM
             if u32::from(header.misc) & perf::PERF_RECORD_MISC_COMM_EXEC != 0 =>
         {

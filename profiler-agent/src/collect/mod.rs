@@ -69,6 +69,8 @@ impl Collector {
         let labeller = Labeller::new(settings.labels.clone())?;
         let loaded = bpf::load(&settings)?;
         let (rule_worker, name_worker) = (Worker::start()?, Worker::start()?);
+        // Its replacements inherit this from the walker.
+        rule_worker.pid().into_iter().for_each(hasten);
         let workers = [rule_worker.usage().clone(), name_worker.usage().clone()];
         let totals = Arc::<Mutex<Totals>>::default();
         let control = Arc::new(Control::new()?);
@@ -160,8 +162,12 @@ pub(crate) fn spawn(
     run: impl FnOnce() + Send + 'static,
 ) -> std::io::Result<JoinHandle<()>> {
     thread::Builder::new().name(name.into()).spawn(|| {
-        // Without the right to this, a brief program's files are only less often found.
-        let _ = rustix::process::setpriority_process(Some(rustix::thread::gettid()), NICENESS);
+        hasten(rustix::thread::gettid());
         run();
     })
+}
+
+fn hasten(task: rustix::process::Pid) {
+    // Without the right to this, a brief program's files are only less often found.
+    let _ = rustix::process::setpriority_process(Some(task), NICENESS);
 }

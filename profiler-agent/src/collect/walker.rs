@@ -59,6 +59,7 @@ impl Walker {
         let mut reported = Losses::default();
         for mut delivery in queue {
             self.take_batch(std::mem::take(&mut delivery.batch));
+            self.processes.sweep(self.now_nanos);
             self.totals.losses = delivery.losses;
             if let Ok(mut shared) = self.shared_totals.lock() {
                 shared.clone_from(&self.totals);
@@ -71,7 +72,7 @@ impl Walker {
                 if windows.send(window).is_err() {
                     return;
                 }
-                self.processes.sweep(self.now_nanos);
+
                 self.modules.end_window();
             }
         }
@@ -116,6 +117,7 @@ impl Walker {
                 tid: record.tid,
                 parent: process.parent,
                 mount_namespace: process.mount_namespace,
+                time_nanos: record.header.time_nanos,
                 others: &self.processes,
             },
             (&mut process.space, &mut process.table),

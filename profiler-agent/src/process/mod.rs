@@ -25,10 +25,14 @@ use crate::labels::ProcessLabels;
 
 /// Samples of a process go on for a moment after its exit record, and its children may need it.
 const KEPT_AFTER_EXIT_NANOS: u64 = 2_000_000_000;
+const SWEEP_EVERY_NANOS: u64 = 1_000_000_000;
 const MAX_ANCESTORS: usize = 32;
 
 #[derive(Default)]
-pub struct Processes(HashMap<u32, Process>);
+pub struct Processes {
+    by_pid: HashMap<u32, Process>,
+    next_sweep_nanos: u64,
+}
 
 #[derive(Default)]
 pub struct Process {
@@ -44,6 +48,8 @@ pub struct Process {
     pub mount_namespace: u64,
     /// When to look whether it still exists.
     check_after_nanos: Option<u64>,
+    /// Its first thread has ended. If others go on, no later record marks their end.
+    has_exited: bool,
     pub table: KernelTable,
     pub labels: ProcessLabels,
 }
@@ -61,14 +67,17 @@ impl Processes {
             Change::Forked { parent } => {
                 let child = Process {
                     parent,
-                    space: self.0.get(&parent).and_then(|parent| parent.space.clone()),
+                    space: self
+                        .by_pid
+                        .get(&parent)
+                        .and_then(|parent| parent.space.clone()),
                     is_forked: true,
                     ..Process::default()
                 };
-                self.0.insert(pid, child);
+                self.by_pid.insert(pid, child);
             }
             Change::Executed => {
-                let process = self.0.entry(pid).or_default();
+                let process = self.by_pid.entry(pid).or_default();
                 *process = Process {
                     parent: process.parent,
                     space: Some(Arc::default()),
@@ -77,7 +86,7 @@ impl Processes {
             }
             Change::Mapped(mapping) => {
                 if let Some(space) = self
-                    .0
+                    .by_pid
                     .get_mut(&pid)
                     .and_then(|process| process.space.as_mut())
                 {
@@ -85,12 +94,13 @@ impl Processes {
                 }
             }
             Change::Exited => {
-                if let Some(process) = self.0.get_mut(&pid) {
+                if let Some(process) = self.by_pid.get_mut(&pid) {
+                    process.has_exited = true;
                     process.check_after_nanos = Some(time_nanos + KEPT_AFTER_EXIT_NANOS);
                 }
             }
             Change::Lost(_) => {
-                for process in self.0.values_mut() {
+                for process in self.by_pid.values_mut() {
                     process.space = None;
                     process.is_forked = false;
                     process.check_after_nanos = Some(time_nanos + KEPT_AFTER_EXIT_NANOS);
@@ -102,7 +112,7 @@ impl Processes {
     /// Takes out the process of a sample, brought up to date, until [`Self::put_back`].
     pub fn take(&mut self, sample: &RawSample) -> Process {
         let record = &sample.record;
-        let mut process = self.0.remove(&record.pid).unwrap_or_else(|| Process {
+        let mut process = self.by_pid.remove(&record.pid).unwrap_or_else(|| Process {
             // No event has told of it, so its exit record may have gone by too.
             check_after_nanos: Some(record.header.time_nanos + KEPT_AFTER_EXIT_NANOS),
             ..Process::default()
@@ -119,6 +129,7 @@ impl Processes {
             process = Process {
                 image: Some(record.image),
                 check_after_nanos: process.check_after_nanos,
+                has_exited: process.has_exited,
                 ..Process::default()
             };
         }
@@ -138,29 +149,36 @@ impl Processes {
     }
 
     pub fn put_back(&mut self, pid: u32, process: Process) {
-        self.0.insert(pid, process);
+        self.by_pid.insert(pid, process);
     }
 
     /// Processes through which the files of `process` may still be reached after it has gone: its
     /// ancestors, then others in its mount namespace.
     pub fn relatives(&self, parent: u32, mount_namespace: u64) -> impl Iterator<Item = u32> {
-        let ancestors = std::iter::successors(Some(parent), |pid| Some(self.0.get(pid)?.parent));
-        let neighbours = self.0.iter().filter(move |(_, other)| {
-            other.mount_namespace == mount_namespace && other.check_after_nanos.is_none()
+        let ancestors =
+            std::iter::successors(Some(parent), |pid| Some(self.by_pid.get(pid)?.parent));
+        let neighbours = self.by_pid.iter().filter(move |(_, other)| {
+            other.mount_namespace == mount_namespace && !other.has_exited
         });
         (ancestors.take_while(|&pid| pid != 0).take(MAX_ANCESTORS))
             .chain(neighbours.map(|(&pid, _)| pid).take(MAX_ANCESTORS))
     }
 
-    /// Forgets the processes that have ended.
+    /// Forgets the processes that have ended. Calls in between sweeps cost nothing.
     pub fn sweep(&mut self, now_nanos: u64) {
-        self.0.retain(|&pid, process| {
-            // When the first thread has ended before the others, no later record marks the end.
-            process
+        if now_nanos < self.next_sweep_nanos {
+            return;
+        }
+        self.next_sweep_nanos = now_nanos + SWEEP_EVERY_NANOS;
+        self.by_pid.retain(|&pid, process| {
+            if process
                 .check_after_nanos
                 .is_none_or(|after| now_nanos < after)
-                || Pid::from_raw(pid as i32)
-                    .is_some_and(|pid| test_kill_process(pid) != Err(Errno::SRCH))
+            {
+                return true;
+            }
+            process.check_after_nanos.take_if(|_| !process.has_exited);
+            Pid::from_raw(pid as i32).is_some_and(|pid| test_kill_process(pid) != Err(Errno::SRCH))
         });
     }
 }

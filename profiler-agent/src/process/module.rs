@@ -6,6 +6,7 @@ use std::os::fd::AsFd;
 use std::os::unix::fs::FileExt;
 use std::path::Path;
 use std::sync::{Arc, Weak};
+use std::time::Duration;
 
 use foldhash::HashMap;
 use profiler_common::unwind::{Arch, Ending, Rule};
@@ -17,8 +18,10 @@ use super::{Mapping, OpenFile, Opener};
 use crate::worker::{Request, Worker};
 use crate::{NATIVE_MACHINE, Native, sys};
 
-/// A small file is copied, since a build may overwrite it before its frames have been named.
-const MAX_COPIED_FILE_BYTES: u64 = 256 << 10;
+/// A small file that has changed lately is copied, since a build may overwrite it before its frames
+/// have been named.
+const MAX_COPIED_FILE_BYTES: u64 = 2 << 20;
+const LATELY: Duration = Duration::from_secs(3600);
 const MAX_COPIED_BYTES_IN_WINDOW: u64 = 32 << 20;
 /// Modules that no process maps are kept, with their rules and names, until there are this many.
 const MAX_MODULES: usize = 4096;
@@ -51,6 +54,12 @@ impl Module {
         address.unwrap_or(file_offset)
     }
 
+    /// True also for the same file after its time has been touched, which gives it a new identity.
+    fn is_build_of(&self, other: &Self) -> bool {
+        let pair = self.facts().zip(other.facts());
+        pair.is_some_and(|(a, b)| a.build_id == b.build_id && a.segments == b.segments)
+    }
+
     /// The rule for all of the module, unless it has a table of them.
     pub fn only_rule(&self) -> Option<Rule> {
         match &self.code {
@@ -66,7 +75,8 @@ impl Module {
 
 #[derive(PartialEq, Eq, Hash)]
 enum Identity {
-    Content(u128),
+    /// Without a build ID, only for one inode.
+    Content(u128, Option<(u64, u64)>),
     Opaque(Rule),
 }
 
@@ -126,7 +136,7 @@ impl Modules {
         };
         if module.facts().is_some() && self.files.get(&module.id).is_none_or(Option::is_none) {
             let file = opened
-                .filter(|(found, _)| found.id == module.id)
+                .filter(|(found, _)| found.is_build_of(&module))
                 .map(|(_, file)| self.keep(file));
             let file = file.or(self.previous_files.remove(&module.id).flatten());
             self.files.insert(module.id, file);
@@ -177,7 +187,12 @@ impl Modules {
             let stamp = open.version.modified_nanos as u64;
             match worker.ask::<Facts>(&Request::Describe { stamp }, &[open.file.as_fd()]) {
                 Ok(facts) => {
-                    self.intern(Identity::Content(facts.identity), path, Code::File(facts))
+                    let inode = facts.build_id.is_none().then_some(open.version.inode);
+                    self.intern(
+                        Identity::Content(facts.identity, inode),
+                        path,
+                        Code::File(facts),
+                    )
                 }
                 Err(error) => {
                     log::debug!("cannot read {path:?}: {error:#}");
@@ -220,6 +235,7 @@ impl Modules {
     fn keep(&mut self, open: OpenFile) -> Arc<OpenFile> {
         let size = open.version.size;
         if size <= MAX_COPIED_FILE_BYTES
+            && open.version.has_changed_within(LATELY)
             && self.copied_bytes < MAX_COPIED_BYTES_IN_WINDOW
             && let Ok(copy) = copy_to_memory((&open.file).take(size))
             && open.is_unchanged()

@@ -5,7 +5,7 @@ use std::io;
 use std::os::fd::{AsRawFd, OwnedFd};
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
-use std::time::{SystemTime, UNIX_EPOCH};
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use rustix::fs::{Mode, OFlags, ResolveFlags};
 
@@ -27,8 +27,8 @@ pub struct OpenFile {
 /// Equal only for the same file with the same content.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Version {
-    device: u64,
-    inode: u64,
+    /// The device's number and the inode's.
+    pub inode: (u64, u64),
     pub size: u64,
     pub modified_nanos: i128,
     changed_nanos: i128,
@@ -39,12 +39,15 @@ impl Version {
         let nanos =
             |seconds: i64, nanos: i64| i128::from(seconds) * 1_000_000_000 + i128::from(nanos);
         Self {
-            device: metadata.dev(),
-            inode: metadata.ino(),
+            inode: (metadata.dev(), metadata.ino()),
             size: metadata.size(),
             modified_nanos: nanos(metadata.mtime(), metadata.mtime_nsec()),
             changed_nanos: nanos(metadata.ctime(), metadata.ctime_nsec()),
         }
+    }
+
+    pub fn has_changed_within(&self, time: Duration) -> bool {
+        is_within(self.changed_nanos, time)
     }
 }
 
@@ -69,6 +72,8 @@ pub struct Opener<'a> {
     pub tid: u32,
     pub parent: u32,
     pub mount_namespace: u64,
+    /// When the process was seen to have the mapping.
+    pub time_nanos: u64,
     pub others: &'a Processes,
 }
 
@@ -81,7 +86,7 @@ impl Opener<'_> {
         let relatives = self.others.relatives(self.parent, self.mount_namespace);
         let (task, found) = (own
             .clone()
-            .find_map(|task| Some((task, find_mapped(task, mapping)?))))
+            .find_map(|task| Some((task, find_mapped(task, mapping, self.time_nanos)?))))
         .or_else(|| {
             own.chain(relatives)
                 .find_map(|task| Some((task, self.find_by_path(task, mapping)?)))
@@ -102,15 +107,21 @@ impl Opener<'_> {
             let namespace = fs::metadata(format!("/proc/{task}/ns/mnt"));
             namespace.is_ok_and(|namespace| namespace.ino() == self.mount_namespace)
         };
-        // Inode numbers are reused at once, but a new or moved file has a later time of change.
-        let is_it = !is_since_mapped(Version::of(&metadata).changed_nanos, mapping)
-            && (has_inode(&metadata, mapping) || hides_inodes(&found) && shares_mounts());
+        // An inode's number is reused as soon as nothing maps it, and a path at any time. But a new
+        // or moved file has a later time of change.
+        let has_changed = |since| Version::of(&metadata).has_changed_within(age(since));
+        let is_it = match has_inode(&metadata, mapping) {
+            true => !has_changed(self.time_nanos),
+            false => {
+                hides_inodes(&found) && !has_changed(mapping.source.time_nanos) && shares_mounts()
+            }
+        };
         is_it.then_some(found)
     }
 }
 
 /// Through `map_files`, which leads even to deleted files.
-fn find_mapped(task: u32, mapping: &Mapping) -> Option<File> {
+fn find_mapped(task: u32, mapping: &Mapping, time_nanos: u64) -> Option<File> {
     let find = |at: &Mapping| {
         let link = format!(
             "/proc/{task}/map_files/{:x}-{:x}",
@@ -142,19 +153,24 @@ fn find_mapped(task: u32, mapping: &Mapping) -> Option<File> {
             .is_ok_and(|path| now.source.path.ends_with(path))
     };
     let version = Version::of(&metadata);
-    let is_it = !is_since_mapped(version.modified_nanos.min(version.changed_nanos), mapping)
-        && (has_inode(&metadata, mapping) || hides_inodes(&found) && has_path());
+    let is_it = !is_within(
+        version.modified_nanos.min(version.changed_nanos),
+        age(time_nanos),
+    ) && (has_inode(&metadata, mapping) || hides_inodes(&found) && has_path());
     is_it.then_some(found)
 }
 
-/// Whether a file's time lies between the mapping and now. One in the future shows only that some
+fn age(time_nanos: u64) -> Duration {
+    Duration::from_nanos(monotonic_nanos().saturating_sub(time_nanos))
+}
+
+/// Whether a file's time lies in the last so much `time`. One in the future shows only that some
 /// clock is off, as on a board that boots into 1970.
-fn is_since_mapped(file_nanos: i128, mapping: &Mapping) -> bool {
-    let age = monotonic_nanos().saturating_sub(mapping.source.time_nanos);
+fn is_within(file_nanos: i128, time: Duration) -> bool {
     let now = SystemTime::now()
         .duration_since(UNIX_EPOCH)
         .unwrap_or_default();
-    (0..i128::from(age)).contains(&(now.as_nanos() as i128 - file_nanos))
+    (0..time.as_nanos() as i128).contains(&(now.as_nanos() as i128 - file_nanos))
 }
 
 fn has_inode(metadata: &Metadata, mapping: &Mapping) -> bool {

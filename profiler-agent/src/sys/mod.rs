@@ -9,7 +9,7 @@ mod spawn;
 pub use memory::{SharedWords, map_file, own_vdso};
 pub use perf::CpuTimer;
 pub use sandbox::{confine, die_after, offer_files, without_files};
-pub use spawn::{Account, before_exec};
+pub use spawn::{Account, before_exec, is_ignored};
 
 use std::time::Duration;
 

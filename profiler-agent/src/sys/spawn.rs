@@ -68,3 +68,13 @@ pub fn before_exec(
     // SAFETY: between fork and exec, `prepare` makes only plain system calls and atomic writes.
     unsafe { command.pre_exec(prepare) };
 }
+
+/// Whether our parent had this signal ignored, as `nohup` does.
+pub fn is_ignored(signal: i32) -> bool {
+    // SAFETY: zeros are a valid `sigaction`, and without a new one the call only fills it in.
+    unsafe {
+        let mut action: libc::sigaction = std::mem::zeroed();
+        libc::sigaction(signal, std::ptr::null(), &mut action) == 0
+            && action.sa_sigaction == libc::SIG_IGN
+    }
+}

@@ -60,6 +60,13 @@ impl Worker {
         Ok(worker)
     }
 
+    /// The worker that is running, for as long as it does.
+    pub fn pid(&self) -> Option<rustix::process::Pid> {
+        Some(rustix::process::Pid::from_child(
+            &self.running.as_ref()?.child,
+        ))
+    }
+
     pub fn usage(&self) -> &Arc<Usage> {
         &self.usage
     }

@@ -147,8 +147,19 @@ fn overlay_file_has_its_own_names_before_and_after_copy_up() {
 
 #[test]
 fn child_stays_whole_after_its_parent_exits() {
-    // `cat` waits for the child, which holds the pipe.
-    record_script(r#""$0" | cat"#, program("survivors.c")).assert_whole(&["main", "survive"]);
+    let recording = Recording::of(
+        recorder()
+            .args(["--duration", "2m"])
+            .arg(program("survivors.c")),
+    );
+    recording.assert_whole(&["main", "survive"]);
+}
+
+#[test]
+fn program_that_is_touched_while_it_runs_keeps_its_names() {
+    // Too large to be known by all of its content.
+    let script = r#"cp "$0/static" app; ./app 600 & while kill -0 $! 2> /dev/null; do touch app; sleep 0.1; done"#;
+    record_script(script, folder("chain.c")).assert_whole(&["main", "outer", "inner"]);
 }
 
 #[test]

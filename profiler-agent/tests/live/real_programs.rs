@@ -136,7 +136,10 @@ mod host_only {
             done
         done
         make -s -j4 CFLAGS="-O2 -g -I$0" $targets"#;
-        let recording = record_script(script, concat!(env!("CARGO_MANIFEST_DIR"), "/tests/programs"));
+        let recording = record_script(
+            script,
+            concat!(env!("CARGO_MANIFEST_DIR"), "/tests/programs"),
+        );
         recording.assert_share(0.99, Stack::is_whole);
         let brief = recording.only(|stack| ["cc", "as", "collect2"].contains(&&*stack.process));
         brief.assert_share(0.97, Stack::is_whole);

@@ -94,6 +94,20 @@ fn exit_status_is_passed_on() {
 }
 
 #[test]
+fn repeat_goes_on_after_a_failure_and_passes_its_status_on() {
+    let scratch = tempfile::tempdir().unwrap();
+    let script = "echo >> runs; [ $(wc -l < runs) != 2 ] || exit 5";
+    let mut command = profiler();
+    let output = command
+        .current_dir(&scratch)
+        .args(["record", "--repeat", "4", "sh", "-c", script])
+        .output()
+        .unwrap();
+    assert_eq!(output.status.code(), Some(5), "{}", stderr_of(&output));
+    assert_eq!(fs::read(scratch.path().join("runs")).unwrap().len(), 4);
+}
+
+#[test]
 fn command_runs_and_files_belong_to_the_user_who_called_sudo() {
     let scratch = open_folder();
     let mut command = Command::new("sh");

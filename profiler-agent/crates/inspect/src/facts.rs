@@ -7,7 +7,7 @@ use xxhash_rust::xxh3::Xxh3;
 
 use crate::Error;
 
-/// Of a large file with a build ID, only this much of each end goes into its identity.
+/// Of a large file, only this much of each end goes into its identity.
 const HASHED_END_BYTES: usize = 64 << 10;
 const MAX_BUILD_ID_BYTES: usize = 64;
 const MAX_CODE_SEGMENTS: usize = 64;
@@ -15,7 +15,8 @@ const MAX_CODE_SEGMENTS: usize = 64;
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Facts {
     /// Equal for copies of one file, as in the containers of one image. A build ID is not enough:
-    /// stripped, patched and damaged copies share it.
+    /// stripped, patched and damaged copies share it. Without one, two large files may be alike in
+    /// all that goes into this.
     pub identity: u128,
     pub machine: Machine,
     pub build_id: Option<BuildId>,
@@ -78,14 +79,13 @@ fn describe_as<H: FileHeader>(bytes: &[u8], stamp: u64) -> Result<Facts, Error> 
         .find_map(|header| build_id(header, endian, bytes));
 
     let mut hasher = Xxh3::new();
-    match &build_id {
-        Some(build_id) if bytes.len() > 4 * HASHED_END_BYTES => {
-            hasher.update(&build_id.bytes);
-            hasher.update(bytemuck::bytes_of(&[stamp, bytes.len() as u64]));
-            hasher.update(&bytes[..HASHED_END_BYTES]);
-            hasher.update(&bytes[bytes.len() - HASHED_END_BYTES..]);
-        }
-        _ => hasher.update(bytes),
+    if bytes.len() > 4 * HASHED_END_BYTES {
+        hasher.update(build_id.as_ref().map_or(&[], |id| &id.bytes));
+        hasher.update(bytemuck::bytes_of(&[stamp, bytes.len() as u64]));
+        hasher.update(&bytes[..HASHED_END_BYTES]);
+        hasher.update(&bytes[bytes.len() - HASHED_END_BYTES..]);
+    } else {
+        hasher.update(bytes);
     }
     Ok(Facts {
         identity: hasher.digest128(),

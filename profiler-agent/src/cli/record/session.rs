@@ -1,8 +1,9 @@
 //! Gathering samples until the target ends, the time is up, or a signal comes.
 
 use std::io::{self, IsTerminal, Write};
-use std::os::fd::OwnedFd;
+use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::net::UnixStream;
+use std::os::unix::process::ExitStatusExt;
 use std::process::{Child, ExitCode};
 use std::time::{Duration, Instant};
 
@@ -15,8 +16,9 @@ use signal_hook::iterator::backend::SignalDelivery;
 use signal_hook::iterator::exfiltrator::WithRawSiginfo;
 
 use super::command::{self, Launcher};
+use crate::bpf::Members;
 use crate::collect::{Collector, Scope};
-use crate::process::procfs;
+use crate::sys;
 
 const DRAIN_EVERY: Duration = Duration::from_secs(5);
 /// How often progress is shown on a terminal, and elsewhere.
@@ -60,16 +62,14 @@ enum Stop {
 impl<'a> Session<'a> {
     pub fn start(collector: &'a Collector, duration: Option<Duration>) -> Result<Self> {
         let (read, write) = UnixStream::pair()?;
+        let signals = [SIGINT, SIGTERM]
+            .into_iter()
+            .chain((!sys::is_ignored(SIGHUP)).then_some(SIGHUP));
         let (started, is_on_terminal) = (Instant::now(), io::stderr().is_terminal());
         Ok(Self {
             collector,
             profile: ProfileBuilder::new(),
-            signals: SignalDelivery::with_pipe(
-                read,
-                write,
-                WithRawSiginfo,
-                [SIGINT, SIGTERM, SIGHUP],
-            )?,
+            signals: SignalDelivery::with_pipe(read, write, WithRawSiginfo, signals)?,
             started,
             deadline: duration.and_then(|duration| started.checked_add(duration)),
             next_drain: started + DRAIN_EVERY,
@@ -80,9 +80,10 @@ impl<'a> Session<'a> {
         })
     }
 
-    /// Runs the command `wanted` times, or until a run fails.
+    /// Runs the command `wanted` times, or until a signal ends a run. The first failure's status
+    /// is the one passed on.
     pub fn run_command(&mut self, mut launcher: Launcher, wanted: u32) -> Result<Runs> {
-        let mut count = 0;
+        let (mut count, mut failure) = (0, None);
         loop {
             count += 1;
             self.run = (wanted > 1).then_some((count, wanted));
@@ -96,12 +97,19 @@ impl<'a> Session<'a> {
                     });
                 }
             };
-            let ended = [pidfd_open(Pid::from_child(&child), PidfdFlags::empty())?];
+            let ended = pidfd_open(Pid::from_child(&child), PidfdFlags::empty())?;
             let exit_code = match self.wait(Some(&ended))? {
-                Stop::TargetEnded => match child.wait()? {
-                    status if status.success() && count < wanted => continue,
-                    status => command::exit_code(status),
-                },
+                Stop::TargetEnded => {
+                    let status = child.wait()?;
+                    failure = failure.or((!status.success()).then_some(status));
+                    if status.signal().is_none() {
+                        if count < wanted {
+                            continue;
+                        }
+                        self.follow_survivors()?;
+                    }
+                    command::exit_code(failure.unwrap_or(status))
+                }
                 Stop::TimeUp => {
                     self.stop(&mut child, &ended, Some(Signal::TERM))?;
                     ExitCode::SUCCESS
@@ -125,25 +133,44 @@ impl<'a> Session<'a> {
 
     /// Samples processes that we did not start.
     pub fn watch(&mut self, scope: &Scope) -> Result<()> {
-        let (target, ends) = match scope {
-            Scope::Machine => ("the whole machine".into(), None),
-            Scope::Cgroup(directory) => (format!("cgroup {}", directory.display()), None),
+        let target = match scope {
+            Scope::Machine => "the whole machine".into(),
+            Scope::Cgroup(directory) => format!("cgroup {}", directory.display()),
             Scope::Processes(ids) => {
-                let pids = ids
-                    .iter()
-                    .filter_map(|&id| Pid::from_raw(procfs::process_of(id)? as i32));
-                let ends = pids.filter_map(|pid| pidfd_open(pid, PidfdFlags::empty()).ok());
                 let ids: Vec<_> = ids.iter().map(u32::to_string).collect();
-                (
-                    format!("PID {}", ids.join(", ")),
-                    Some(ends.collect::<Vec<_>>()),
-                )
+                format!("PID {}", ids.join(", "))
             }
         };
         say(&format!(
             "Recording {target}. Ctrl-C stops, and keeps the profile.\n"
         ));
-        self.wait(ends.as_deref()).map(drop)
+        self.wait_for_scope()
+    }
+
+    /// A command may leave a daemon behind, so only a time limit makes it worth waiting for.
+    fn follow_survivors(&mut self) -> Result<()> {
+        if self.deadline.is_some() {
+            return self.wait_for_scope();
+        }
+        if let Some(members) = self.collector.members()
+            && end_of_any(members)?.is_some()
+        {
+            log::warn!(
+                "the command left processes running. With --duration, recording goes on for them"
+            );
+        }
+        Ok(())
+    }
+
+    /// Waits for a signal, the time limit, or the end of every process in scope.
+    fn wait_for_scope(&mut self) -> Result<()> {
+        let Some(members) = self.collector.members() else {
+            return self.wait(None).map(drop);
+        };
+        while let Some(end) = end_of_any(members)?
+            && let Stop::TargetEnded = self.wait(Some(&end))?
+        {}
+        Ok(())
     }
 
     pub fn finish(mut self) -> Result<Profile> {
@@ -158,7 +185,7 @@ impl<'a> Session<'a> {
     fn stop(
         &mut self,
         child: &mut Child,
-        ended: &[OwnedFd],
+        ended: &OwnedFd,
         signal: Option<Signal>,
     ) -> Result<Option<ExitCode>> {
         if let Some(signal) = signal {
@@ -173,9 +200,9 @@ impl<'a> Session<'a> {
         Ok(status.map(command::exit_code))
     }
 
-    /// `ends` become readable as the processes of the target end, if it has an end.
-    fn wait(&mut self, ends: Option<&[OwnedFd]>) -> Result<Stop> {
-        let mut running: Vec<_> = ends.unwrap_or_default().iter().collect();
+    /// `end` becomes readable when the target ends, if it has an end.
+    fn wait(&mut self, end: Option<&OwnedFd>) -> Result<Stop> {
+        let mut has_ended = false;
         loop {
             if let Some(info) = self.signals.pending().next() {
                 let signal = Signal::from_named_raw(info.si_signo).unwrap_or(Signal::TERM);
@@ -184,7 +211,7 @@ impl<'a> Session<'a> {
                     is_from_terminal: info.si_code == libc::SI_KERNEL,
                 });
             }
-            if ends.is_some() && running.is_empty() {
+            if has_ended {
                 return Ok(Stop::TargetEnded);
             }
             let now = Instant::now();
@@ -202,17 +229,16 @@ impl<'a> Session<'a> {
             let next = self.next_drain.min(self.next_progress);
             let next = self.deadline.map_or(next, |deadline| deadline.min(next));
             let limit = next.saturating_duration_since(Instant::now()).try_into()?;
-            let mut fds: Vec<_> = running
-                .iter()
-                .map(|fd| PollFd::new(*fd, PollFlags::IN))
+            let watched =
+                std::iter::once(self.signals.get_read().as_fd()).chain(end.map(AsFd::as_fd));
+            let mut fds: Vec<_> = watched
+                .map(|fd| PollFd::from_borrowed_fd(fd, PollFlags::IN))
                 .collect();
-            fds.push(PollFd::new(self.signals.get_read(), PollFlags::IN));
             match poll(&mut fds, Some(&limit)) {
                 Ok(_) | Err(rustix::io::Errno::INTR) => {}
                 Err(error) => return Err(error.into()),
             }
-            let mut is_quiet = fds.iter().map(|fd| fd.revents().is_empty());
-            running.retain(|_| is_quiet.next().unwrap_or(true));
+            has_ended = fds.get(1).is_some_and(|end| !end.revents().is_empty());
         }
     }
 
@@ -236,6 +262,18 @@ impl<'a> Session<'a> {
             self.next_progress = now + LOG_EVERY;
         }
     }
+}
+
+/// A descriptor that becomes readable when some running member ends, if one is running.
+fn end_of_any(members: &Members) -> Result<Option<OwnedFd>> {
+    let open = |pid| pidfd_open(Pid::from_raw(pid as i32)?, PidfdFlags::empty()).ok();
+    let is_running = |end: &OwnedFd| {
+        poll(
+            &mut [PollFd::new(end, PollFlags::IN)],
+            Some(&Default::default()),
+        ) == Ok(0)
+    };
+    Ok(members.others()?.filter_map(open).find(is_running))
 }
 
 /// A closed standard error must not cost the profile.
