@@ -3,13 +3,15 @@
 mod debian;
 mod disk;
 
-use std::io;
+use std::io::{self, Read, Write};
+use std::os::fd::AsFd;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
 use anyhow::{Context, Result, ensure};
 use clap::Args;
 use fs_err as fs;
+use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 
 pub use self::debian::{Kernel, Root};
 use crate::arch::Arch;
@@ -24,7 +26,7 @@ pub struct Settings {
     /// The release of Debian's kernel
     #[arg(long, value_enum, default_value_t)]
     pub kernel: Kernel,
-    /// How long the guest may run before it counts as hung
+    /// How long the guest may print nothing before it counts as hung
     #[arg(long, default_value_t = Settings::default().timeout)]
     pub timeout: humantime::Duration,
 }
@@ -33,7 +35,7 @@ impl Default for Settings {
     fn default() -> Self {
         Self {
             kernel: Kernel::default(),
-            timeout: std::time::Duration::from_secs(15 * 60).into(),
+            timeout: std::time::Duration::from_secs(5 * 60).into(),
         }
     }
 }
@@ -61,14 +63,7 @@ impl Guest {
         let job = shlex::try_join(command.iter().map(AsRef::as_ref))?;
         self.prepare_boot(&job, folder)?;
 
-        let mut qemu = self.qemu(folder).spawn().context("cannot start QEMU")?;
-        let mut output = qemu.stdout.take().expect("it is piped");
-        io::copy(&mut output, &mut io::stdout())?;
-        let ending = match qemu.wait()?.code() {
-            Some(0) => "stopped before its command ended".to_owned(),
-            Some(124) => format!("was still running after {}", self.settings.timeout),
-            _ => "could not be emulated".to_owned(),
-        };
+        let ending = self.emulate(folder)?;
 
         // A disk that the guest never wrote to is an empty archive.
         Command::new("tar")
@@ -93,6 +88,31 @@ impl Guest {
             "`{job}` ended with status {status} in the {arch} guest. Its console:\n{console}"
         );
         Ok(())
+    }
+
+    /// Relays the guest's output until it stops or falls silent. Returns what to say of that if
+    /// the guest has left no exit status.
+    fn emulate(&self, folder: &Path) -> Result<String> {
+        let mut qemu = self.qemu(folder).start()?;
+        let mut output = qemu.stdout.take().expect("it is piped");
+        let timeout = PollTimeout::try_from(*self.settings.timeout)?;
+        let mut buffer = [0; 4096];
+        while poll(
+            &mut [PollFd::new(output.as_fd(), PollFlags::POLLIN)],
+            timeout,
+        )? > 0
+        {
+            let length = output.read(&mut buffer)?;
+            if length == 0 {
+                let status = qemu.wait()?;
+                return Ok(format!(
+                    "stopped before its command ended (QEMU's {status})"
+                ));
+            }
+            io::stdout().write_all(&buffer[..length])?;
+            io::stdout().flush()?;
+        }
+        Ok(format!("printed nothing for {}", self.settings.timeout))
     }
 
     fn install_tools(&self) -> Result<()> {
@@ -130,10 +150,8 @@ impl Guest {
             // The architected algorithm for signing pointers is very slow to emulate.
             Arch::Aarch64 => ("virt", "max,pauth-impdef=on", "console=ttyAMA0"),
         };
-        let mut qemu = Command::new("timeout");
-        qemu.args(["--foreground", &self.settings.timeout.as_secs().to_string()])
-            .arg(format!("qemu-system-{}", self.arch))
-            .args(["-machine", machine, "-cpu", cpu, "-accel", "tcg"])
+        let mut qemu = Command::new(format!("qemu-system-{}", self.arch));
+        qemu.args(["-machine", machine, "-cpu", cpu, "-accel", "tcg"])
             .args(["-smp", "2", "-m", "3G", "-no-reboot"])
             .args(["-nodefaults", "-nic", "none", "-display", "none"])
             .args(["-kernel", "kernel", "-initrd", "initramfs", "-append"])

@@ -56,6 +56,8 @@ pub fn in_guest(arch: Arch, settings: guest::Settings, filters: &[String]) -> Re
         format!("PROFILER_TEST_PROGRAMS={}", inside(&programs)),
         inside(&tests),
         "--test-threads=1".to_owned(),
+        // A failure is explained at once, in case the guest does not reach the end.
+        "--nocapture".to_owned(),
     ];
     command.extend(selection);
     let guest = Guest {
