@@ -127,9 +127,10 @@ impl Loop for SendPaths<'_> {
         buffer.at = parent(directory);
         if length >= CGROUP_PATH_BYTES || buffer.at.is_null() {
             buffer.at = Pointer(0);
-            if length > 0 && length <= buffer.names.len() {
-                let size = size_of::<CgroupRecord>() + length;
-                // SAFETY: `names` follows `record` without padding, and `length` lies within it.
+            if length > 0 {
+                // A range check would be compiled to one on a copy, which older verifiers lose.
+                let size = size_of::<CgroupRecord>() + length.min(buffer.names.len());
+                // SAFETY: `names` follows `record` without padding, and `size` ends within it.
                 let bytes =
                     unsafe { core::slice::from_raw_parts((&raw const *buffer).cast(), size) };
                 buffer.is_complete &= RECORDS
