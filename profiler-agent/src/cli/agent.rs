@@ -17,6 +17,7 @@ use super::runtime::{self, StopSignals};
 use crate::collect::{Collector, MAX_FREQUENCY, Scope, Settings};
 use crate::history::History;
 use crate::labels::LabelOptions;
+use crate::symbolize::DebugOptions;
 use crate::token::{DEFAULT_DATA_DIR, Token};
 use crate::{api, server};
 
@@ -96,6 +97,9 @@ pub struct Flags {
     /// Run even on a kernel version that is known to freeze under a profiler
     #[arg(long, env = "PROFILER_ALLOW_UNSAFE_KERNEL", value_parser = BoolishValueParser::new())]
     allow_unsafe_kernel: bool,
+
+    #[command(flatten)]
+    debug: DebugOptions,
 }
 
 fn parse_retention(text: &str) -> Result<Duration> {
@@ -122,11 +126,14 @@ impl Flags {
             (None, []) => Scope::Machine,
             (None, pids) => Scope::Processes(pids.to_vec()),
         };
+        let mut debug = self.debug.clone();
+        (debug.debuginfod_cache).get_or_insert_with(|| self.data_dir.join("debuginfod"));
         Settings {
             scope,
             frequency: self.frequency,
             allow_unsafe_kernel: self.allow_unsafe_kernel,
             labels: self.labels.clone(),
+            debug,
         }
     }
 

@@ -6,7 +6,9 @@ mod config;
 mod doctor;
 mod duration;
 pub mod output;
+mod progress;
 mod record;
+mod report;
 mod runtime;
 mod screen;
 mod top;
@@ -35,6 +37,8 @@ enum Command {
     /// Show an agent's hottest functions or stacks
     Top(top::Args),
     Doctor(doctor::Args),
+    /// Show a saved profile in any format, and name its frames after the fact
+    Report(report::Args),
 }
 
 impl Command {
@@ -45,6 +49,7 @@ impl Command {
             Self::Agent(args) => agent::run(args),
             Self::Top(args) => top::run(args),
             Self::Doctor(args) => doctor::run(args),
+            Self::Report(args) => report::run(args),
         }
     }
 

@@ -15,7 +15,7 @@ mod walker;
 mod window;
 
 use std::sync::mpsc::{self, Receiver};
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, MutexGuard};
 use std::thread::{self, JoinHandle};
 
 use anyhow::{Context, Result, anyhow};
@@ -29,7 +29,7 @@ pub(crate) use window::{Site, Window};
 use crate::bpf::{self, Members};
 use crate::labels::Labeller;
 use crate::process::procfs;
-use crate::symbolize::Namer;
+use crate::symbolize::{Namer, OnProgress};
 use crate::sys;
 use crate::worker::{Usage, Worker};
 use health::Totals;
@@ -72,6 +72,7 @@ impl Collector {
         // Its replacements inherit this from the walker.
         rule_worker.pid().into_iter().for_each(hasten);
         let workers = [rule_worker.usage().clone(), name_worker.usage().clone()];
+        let namer = Namer::new(name_worker, loaded.kernel_names, &settings.debug)?;
         let totals = Arc::<Mutex<Totals>>::default();
         let control = Arc::new(Control::new()?);
         let (batch_sender, batches) = mpsc::channel();
@@ -93,7 +94,7 @@ impl Collector {
         Ok(Self {
             control,
             threads,
-            output: Mutex::new((windows, Namer::new(name_worker, loaded.kernel_names))),
+            output: Mutex::new((windows, namer)),
             totals,
             workers,
             members,
@@ -106,15 +107,21 @@ impl Collector {
     ///
     /// Call it every few seconds: until then, samples hold memory and their files stay open.
     pub fn drain(&self) -> Result<Profile> {
-        let mut output = self
-            .output
-            .lock()
-            .map_err(|_| anyhow!("naming has failed"))?;
-        let (windows, namer) = &mut *output;
+        let (windows, namer) = &mut *self.output()?;
         self.control.cut();
         let window = windows.recv().context("collection has stopped")?;
-        let locations = namer.name(&window);
-        Ok(window.into_profile(locations, self.period_nanos))
+        let sites = namer.name(&window);
+        Ok(window.into_profile(sites, self.period_nanos))
+    }
+
+    /// Ends sampling, waits for debuginfod, and names `profile` again with what it has sent.
+    pub fn finish_names(&self, profile: &Profile, on_progress: &mut OnProgress) -> Result<Profile> {
+        self.control.stop();
+        Ok(self.output()?.1.name_again(profile, on_progress))
+    }
+
+    fn output(&self) -> Result<MutexGuard<'_, (Receiver<Window>, Namer)>> {
+        self.output.lock().map_err(|_| anyhow!("naming has failed"))
     }
 
     pub fn health(&self) -> Health {

@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use anyhow::{Result, ensure};
 
 use crate::labels::LabelOptions;
+use crate::symbolize::DebugOptions;
 
 /// The highest sampling frequency, in samples a second on each CPU.
 pub const MAX_FREQUENCY: u32 = 20_000;
@@ -19,6 +20,7 @@ pub struct Settings {
     /// Run even on a kernel whose version is known to freeze under a profiler.
     pub allow_unsafe_kernel: bool,
     pub labels: LabelOptions,
+    pub debug: DebugOptions,
 }
 
 impl Settings {

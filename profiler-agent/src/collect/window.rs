@@ -5,9 +5,10 @@ use std::time::{Instant, SystemTime, UNIX_EPOCH};
 
 use foldhash::HashMap;
 use profiler_common::unwind::Ending;
-use profiler_store::{Labels, Location, Profile, ProfileBuilder, Sample, Weight};
+use profiler_store::{Labels, Profile, ProfileBuilder, Sample, Weight};
 
 use crate::process::{Module, Modules, OpenFile};
+use crate::symbolize::NamedSites;
 
 /// An instruction that was on some stack.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -16,7 +17,7 @@ pub enum Site {
     Kernel(u64),
     User {
         module: u32,
-        /// As in [`Location::address`].
+        /// As in [`profiler_store::Location::address`].
         address: u64,
         /// False for an instruction that was interrupted.
         is_call: bool,
@@ -116,14 +117,15 @@ impl Window {
         ended
     }
 
-    /// `locations` has one for each of [`Self::sites`].
-    pub(super) fn into_profile(self, locations: Vec<Arc<Location>>, period_nanos: u64) -> Profile {
+    /// The numbers of the sites in each distinct stack, leaf first.
+    pub fn stacks(&self) -> impl Iterator<Item = &[u32]> {
+        self.stacks.keys().map(|key| &key[..key.len() - 2])
+    }
+
+    pub(super) fn into_profile(self, sites: NamedSites, period_nanos: u64) -> Profile {
         // Kernel sites in one function become one location, so their stacks are summed again.
         let mut builder = ProfileBuilder::new();
-        let locations: Vec<_> = locations
-            .into_iter()
-            .map(|location| builder.intern_location(location))
-            .collect();
+        let locate = sites.intern(&mut builder);
         let labels: Vec<_> = self
             .label_sets
             .into_iter()
@@ -136,7 +138,7 @@ impl Window {
             if let [sites @ .., label_set, ending] = &*key {
                 builder.add_sample(Sample {
                     labels: labels[*label_set as usize],
-                    stack: sites.iter().map(|&site| locations[site as usize]).collect(),
+                    stack: locate(sites),
                     truncated: reasons[*ending as usize].clone(),
                     weight,
                 });

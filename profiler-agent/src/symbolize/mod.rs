@@ -1,31 +1,26 @@
 //! Names, inlined frames, files and lines for addresses. The only user of blazesym.
 //!
-//! The agent finds a module's debug files ([`debug_files`]) and asks a worker ([`client`]), in which
-//! blazesym reads just those files ([`resolver`]).
+//! A worker parses ([`resolver`]) and says which further files it wants. The agent only finds and
+//! opens those ([`finder`], [`search`], [`debuginfod`]), and checks the answers ([`client`]). Windows are named
+//! by [`namer`] and saved profiles by [`saved`], and both get their tail calls from [`restore`].
 
 mod client;
-mod debug_files;
+mod debuginfod;
+mod finder;
+mod folder;
 mod kernel;
 mod namer;
+mod options;
+mod question;
 mod resolver;
+mod restore;
+mod saved;
+mod search;
 
-use serde::{Deserialize, Serialize};
-
+pub use debuginfod::{OnProgress, Progress};
 pub use namer::Namer;
+pub use options::DebugOptions;
+pub use question::Question;
 pub use resolver::Resolvers;
-
-/// A question to the worker. The answer has the frames of each address, innermost first.
-#[derive(Debug, Serialize, Deserialize)]
-pub struct Query {
-    /// The worker keeps what it has parsed under this number.
-    module: u32,
-    /// The paths at which the worker sees the files that come with the query.
-    paths: Vec<String>,
-    /// False to use symbol tables alone.
-    reads_dwarf: bool,
-    addresses: Vec<u64>,
-}
-
-/// The paths of a module's own file and of its separate debug file, in the worker.
-const MODULE_PATH: &str = "/module";
-const DEBUG_PATH: &str = "/debug";
+pub use restore::NamedSites;
+pub use saved::name_profile;

@@ -3,97 +3,161 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use anyhow::Result;
 use foldhash::HashMap;
-use profiler_store::{Location, Space};
+use profiler_store::Profile;
 
-use super::client::Client;
-use super::kernel;
+use super::client::{Client, Subject};
+use super::restore::{NamedSite, NamedSites, Restorer};
+use super::{DebugOptions, OnProgress, kernel, saved};
 use crate::bpf::KernelNames;
 use crate::collect::{Site, Window};
 use crate::worker::Worker;
 
-/// The cache has two generations of this many sites, at about 200 bytes each.
-const SITES_IN_GENERATION: usize = 32 << 10;
+/// The cache has two generations of this many sites, at about 300 bytes each.
+const SITES_IN_GENERATION: usize = 24 << 10;
 
 pub struct Namer {
     client: Client,
+    restorer: Restorer,
     kernel: KernelNames,
-    young: HashMap<Site, Arc<Location>>,
-    old: HashMap<Site, Arc<Location>>,
+    young: HashMap<Site, Arc<NamedSite>>,
+    old: HashMap<Site, Arc<NamedSite>>,
 }
 
 impl Namer {
-    pub fn new(worker: Worker, kernel: KernelNames) -> Self {
-        Self {
-            client: Client::new(worker),
+    pub fn new(worker: Worker, kernel: KernelNames, options: &DebugOptions) -> Result<Self> {
+        Ok(Self {
+            client: Client::new(worker, options)?,
+            restorer: Restorer::default(),
             kernel,
             young: HashMap::default(),
             old: HashMap::default(),
-        }
+        })
     }
 
-    /// A location for each of the window's sites.
-    pub fn name(&mut self, window: &Window) -> Vec<Arc<Location>> {
-        let mut locations: Vec<_> = window.sites.iter().map(|site| self.cached(site)).collect();
-        let mut wanted: BTreeMap<u32, Vec<(u64, usize)>> = BTreeMap::new();
-        for (n, &site) in window.sites.iter().enumerate() {
-            match site {
-                _ if locations[n].is_some() => {}
-                Site::User {
-                    module, address, ..
-                } => wanted.entry(module).or_default().push((address, n)),
-                Site::Kernel(address) => {
-                    let (location, is_lasting) = kernel::locate(&mut self.kernel, address);
-                    locations[n] = Some(self.keep(site, location, is_lasting));
-                }
+    pub fn name(&mut self, window: &Window) -> NamedSites {
+        let subjects = window.modules.iter().filter_map(|(&id, (module, file))| {
+            // The names of a file that has been overwritten would be another program's.
+            let file = file.as_deref().filter(|file| file.is_unchanged())?;
+            let subject = Subject {
+                key: id.into(),
+                info: &module.info,
+                file: Some(file),
+                may_fetch: true,
+            };
+            Some((id, subject))
+        });
+        let subjects: HashMap<_, _> = subjects.collect();
+        for (&id, subject) in &subjects {
+            if self.client.has_improved(subject) {
+                self.forget(id);
             }
         }
 
-        for (module, mut sites) in wanted {
-            sites.sort_unstable();
-            let (module, file) = &window.modules[&module];
-            let addresses: Vec<_> = sites.iter().map(|&(address, _)| address).collect();
-            // The names of a file that has been overwritten would be another program's.
-            let named = file.as_ref().and_then(|file| {
-                let frames = file
-                    .is_unchanged()
-                    .then(|| self.client.frames(module, file, &addresses));
-                frames.filter(|_| file.is_unchanged())
-            });
-            let is_lasting = named.is_some();
-            let mut named = named.into_iter().flatten();
-            for (address, n) in sites {
-                let location = Location {
-                    space: Space::User,
-                    module: module.info.clone(),
-                    address,
-                    frames: named.next().unwrap_or_default(),
-                };
-                locations[n] = Some(self.keep(window.sites[n], location, is_lasting));
+        let sites = self.name_sites(window, &subjects);
+        let with_module = |n: u32| {
+            let module = module_of(&window.sites[n as usize]);
+            (&*sites[n as usize], module.and_then(|id| subjects.get(&id)))
+        };
+        let mut named = NamedSites::default();
+        for &[next, caller] in window.stacks().flat_map(|stack| stack.array_windows()) {
+            if sites[caller as usize].may_hide_calls(&sites[next as usize]) {
+                named.restored.entry([next, caller]).or_insert_with(|| {
+                    self.restorer
+                        .between(&mut self.client, with_module(caller), with_module(next))
+                });
             }
         }
+        named.locations = sites.iter().map(|site| site.location.clone()).collect();
 
         if self.young.len() >= SITES_IN_GENERATION {
             self.old = std::mem::take(&mut self.young);
         }
         self.client.tidy();
-        locations.into_iter().flatten().collect()
+        named
     }
 
-    fn cached(&mut self, site: &Site) -> Option<Arc<Location>> {
-        if let Some(location) = self.young.get(site) {
-            return Some(location.clone());
+    /// As [`name_profile`](super::name_profile), with the downloads that are already under way.
+    pub fn name_again(&mut self, profile: &Profile, on_progress: &mut OnProgress) -> Profile {
+        saved::name_with(&mut self.client, profile, on_progress)
+    }
+
+    fn name_sites(
+        &mut self,
+        window: &Window,
+        subjects: &HashMap<u32, Subject>,
+    ) -> Vec<Arc<NamedSite>> {
+        let mut sites: Vec<_> = window.sites.iter().map(|site| self.cached(site)).collect();
+        let mut wanted: BTreeMap<u32, Vec<_>> = BTreeMap::new();
+        for (n, &site) in window.sites.iter().enumerate() {
+            match site {
+                _ if sites[n].is_some() => {}
+                Site::User {
+                    module,
+                    address,
+                    is_call,
+                } => wanted
+                    .entry(module)
+                    .or_default()
+                    .push(((address, is_call), n)),
+                Site::Kernel(address) => {
+                    let (location, is_lasting) = kernel::locate(&mut self.kernel, address);
+                    sites[n] =
+                        Some(self.keep(site, NamedSite::opaque(location.into()), is_lasting));
+                }
+            }
         }
-        let location = self.old.remove(site)?;
-        self.young.insert(*site, location.clone());
-        Some(location)
+
+        for (id, mut wanted) in wanted {
+            wanted.sort_unstable();
+            let addresses: Vec<_> = wanted.iter().map(|&(address, _)| address).collect();
+            let named = subjects.get(&id).and_then(|subject| {
+                let named = self.client.name(subject, &addresses);
+                subject.file?.is_unchanged().then_some(named)
+            });
+            let is_lasting = named.is_some();
+            let mut named = named.into_iter().flatten();
+            for ((address, _), n) in wanted {
+                let site = NamedSite::new(
+                    &window.modules[&id].0.info,
+                    address,
+                    named.next().unwrap_or_default(),
+                );
+                sites[n] = Some(self.keep(window.sites[n], site, is_lasting));
+            }
+        }
+        sites.into_iter().flatten().collect()
     }
 
-    fn keep(&mut self, site: Site, location: Location, is_lasting: bool) -> Arc<Location> {
-        let location = Arc::new(location);
+    fn forget(&mut self, module: u32) {
+        for generation in [&mut self.young, &mut self.old] {
+            generation.retain(|site, _| module_of(site) != Some(module));
+        }
+        self.restorer.forget(module.into());
+    }
+
+    fn cached(&mut self, site: &Site) -> Option<Arc<NamedSite>> {
+        if let Some(named) = self.young.get(site) {
+            return Some(named.clone());
+        }
+        let named = self.old.remove(site)?;
+        self.young.insert(*site, named.clone());
+        Some(named)
+    }
+
+    fn keep(&mut self, site: Site, named: NamedSite, is_lasting: bool) -> Arc<NamedSite> {
+        let named = Arc::new(named);
         if is_lasting {
-            self.young.insert(site, location.clone());
+            self.young.insert(site, named.clone());
         }
-        location
+        named
+    }
+}
+
+fn module_of(site: &Site) -> Option<u32> {
+    match *site {
+        Site::User { module, .. } => Some(module),
+        _ => None,
     }
 }

@@ -23,6 +23,9 @@ use seccompiler::{
 const NOBODY: u32 = 65534;
 
 const ALLOWED: &[c_long] = &[
+    // Elsewhere the C library's `alarm` calls `setitimer`.
+    #[cfg(target_arch = "x86_64")]
+    libc::SYS_alarm,
     libc::SYS_brk,
     libc::SYS_clock_gettime,
     libc::SYS_close,
@@ -34,6 +37,7 @@ const ALLOWED: &[c_long] = &[
     libc::SYS_getrandom,
     libc::SYS_lseek,
     libc::SYS_madvise,
+    libc::SYS_memfd_create,
     libc::SYS_mmap,
     libc::SYS_mprotect,
     libc::SYS_mremap,
@@ -68,6 +72,8 @@ pub fn confine(memory_bytes: u64) -> io::Result<()> {
         )
     };
     limit(Resource::Data, memory_bytes)?;
+    // For the files that it makes in memory.
+    limit(Resource::Fsize, memory_bytes)?;
     limit(Resource::Core, 0)?;
 
     // Without the right to change users, the filter and the loss of capabilities still hold.

@@ -32,11 +32,7 @@ pub enum Request {
     Rules {
         chunks: Range<u32>,
     },
-    Names(symbolize::Query),
-    /// Lets go of these modules' files.
-    Forget {
-        modules: Vec<u32>,
-    },
+    Names(symbolize::Question),
 }
 
 impl Request {

@@ -40,11 +40,7 @@ pub fn serve() -> Result<()> {
                     profiler_inspect::compile_rules(bytes, None, chunks)
                 }),
             ),
-            Request::Names(query) => reply(&socket, resolvers.answer(&query, files)),
-            Request::Forget { modules } => {
-                resolvers.forget(&modules);
-                reply(&socket, Ok(()))
-            }
+            Request::Names(question) => reply(&socket, resolvers.answer(question, files)),
         }?;
         sys::die_after(Duration::ZERO);
     }

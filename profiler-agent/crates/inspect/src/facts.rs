@@ -32,6 +32,17 @@ pub enum Machine {
     Any32Bit,
 }
 
+impl Machine {
+    pub(crate) fn of<H: FileHeader>(header: &H, endian: H::Endian) -> Result<Self, Error> {
+        match (header.is_class_64(), header.e_machine(endian)) {
+            (true, elf::EM_X86_64) => Ok(Self::X86_64),
+            (true, elf::EM_AARCH64) => Ok(Self::Aarch64),
+            (false, elf::EM_386 | elf::EM_X86_64 | elf::EM_ARM) => Ok(Self::Any32Bit),
+            _ => Err(Error::ForeignMachine),
+        }
+    }
+}
+
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct BuildId {
     pub bytes: Vec<u8>,
@@ -67,12 +78,7 @@ pub fn describe(bytes: &[u8], stamp: u64) -> Result<Facts, Error> {
 fn describe_as<H: FileHeader>(bytes: &[u8], stamp: u64) -> Result<Facts, Error> {
     let header = H::parse(bytes)?;
     let endian = header.endian()?;
-    let machine = match (header.is_class_64(), header.e_machine(endian)) {
-        (true, elf::EM_X86_64) => Machine::X86_64,
-        (true, elf::EM_AARCH64) => Machine::Aarch64,
-        (false, elf::EM_386 | elf::EM_X86_64 | elf::EM_ARM) => Machine::Any32Bit,
-        _ => return Err(Error::ForeignMachine),
-    };
+    let machine = Machine::of(header, endian)?;
     let headers = header.program_headers(endian, bytes)?;
     let build_id = headers
         .iter()

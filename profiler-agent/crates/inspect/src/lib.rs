@@ -9,6 +9,7 @@ mod code;
 mod elf;
 mod facts;
 mod go;
+pub mod names;
 mod rules;
 
 pub use elf::Error;

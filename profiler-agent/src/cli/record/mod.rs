@@ -19,6 +19,7 @@ use super::duration::parse_duration;
 use super::output::{self, OutputArgs, Owner};
 use crate::collect::{Collector, MAX_FREQUENCY, RECORD_FREQUENCY, Scope, Settings};
 use crate::labels::LabelOptions;
+use crate::symbolize::DebugOptions;
 use command::Launcher;
 use session::Session;
 
@@ -56,6 +57,9 @@ pub struct Args {
     #[command(flatten)]
     output: OutputArgs,
 
+    #[command(flatten)]
+    debug: DebugOptions,
+
     /// The command to run, as the user who called sudo. Its exit status is passed on
     #[arg(trailing_var_arg = true)]
     command: Vec<OsString>,
@@ -80,6 +84,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
         frequency: args.frequency,
         allow_unsafe_kernel: args.allow_unsafe_kernel,
         labels: args.labels,
+        debug: args.debug.clone(),
     })?;
 
     let mut session = Session::start(&collector, args.duration)?;
@@ -100,7 +105,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
     } else {
         session.watch(&scope)?;
     }
-    let profile = session.finish()?;
+    let profile = session.finish(!args.debug.debuginfod.is_empty())?;
     let health = collector.health();
     drop(collector);
 

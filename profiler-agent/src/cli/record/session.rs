@@ -1,6 +1,8 @@
 //! Gathering samples until the target ends, the time is up, or a signal comes.
 
 use std::io::{self, IsTerminal, Write};
+use std::ops::ControlFlow;
+use std::os::fd::OwnedFd;
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::net::UnixStream;
 use std::os::unix::process::ExitStatusExt;
@@ -17,6 +19,7 @@ use signal_hook::iterator::exfiltrator::WithRawSiginfo;
 
 use super::command::{self, Launcher};
 use crate::bpf::Members;
+use crate::cli::progress::Downloads;
 use crate::collect::{Collector, Scope};
 use crate::sys;
 
@@ -173,12 +176,24 @@ impl<'a> Session<'a> {
         Ok(())
     }
 
-    pub fn finish(mut self) -> Result<Profile> {
+    /// A signal ends the wait for debuginfod, and leaves the names that there are.
+    pub fn finish(mut self, awaits_debuginfod: bool) -> Result<Profile> {
         self.profile.add(&self.collector.drain()?);
         if self.shows_progress {
             say(CLEAR_LINE);
         }
-        Ok(self.profile.build())
+        let profile = self.profile.build();
+        if !awaits_debuginfod {
+            return Ok(profile);
+        }
+        let mut downloads = Downloads::default();
+        self.collector.finish_names(&profile, &mut |progress| {
+            downloads.show(&progress);
+            match self.signals.pending().next() {
+                Some(_) => ControlFlow::Break(()),
+                None => ControlFlow::Continue(()),
+            }
+        })
     }
 
     /// Gives the command a moment to end. Its exit code, if it did.

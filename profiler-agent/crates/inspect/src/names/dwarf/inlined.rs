@@ -1,0 +1,65 @@
+//! The names of inlined functions that `dwz` has moved to a supplement, where blazesym stops.
+
+use std::ops::Range;
+
+use gimli::constants as dw;
+
+use super::Units;
+use super::entries::{self, Reference, Unit};
+
+/// Entries can share one long list of ranges.
+const MAX_RANGES: usize = 4 << 20;
+
+/// The inlined calls of one unit: how many others each lies in, its code, and its function.
+pub(super) struct InlinedCalls(Vec<(usize, Range<u64>, Option<Reference>)>);
+
+impl Units {
+    /// The mangled names of the functions that are inlined at `address`, the outermost first.
+    pub fn inlined_at(&self, address: u64) -> Vec<Option<String>> {
+        let Some(calls) = self.read_unit(address, &self.inlined_calls, read) else {
+            return Vec::new();
+        };
+        let origins = (0..).map_while(|level| {
+            let after = calls
+                .0
+                .partition_point(|call| (call.0, call.1.start) <= (level, address));
+            let (found, code, origin) = calls.0[..after].last()?;
+            (*found == level && code.contains(&address)).then_some(*origin)
+        });
+        origins.map(|origin| self.follow(origin?)?.symbol).collect()
+    }
+}
+
+fn read(unit: Unit) -> Option<InlinedCalls> {
+    let mut calls = Vec::new();
+    // The entries around the current one: the depth of each, and the level of calls in it. What is
+    // in a function that the linker discarded has none.
+    let mut around: Vec<(isize, Option<usize>)> = Vec::new();
+    entries::for_each(
+        unit,
+        &[dw::DW_TAG_subprogram, dw::DW_TAG_inlined_subroutine],
+        |entry| {
+            while around
+                .pop_if(|(depth, _)| *depth >= entry.depth())
+                .is_some()
+            {}
+            if entry.tag() == dw::DW_TAG_subprogram {
+                around.push((entry.depth(), entries::start_of(unit, entry).map(|_| 0)));
+            } else if let Some(&(_, Some(level))) = around.last() {
+                let origin = Reference::of(unit, entry, &[dw::DW_AT_abstract_origin]);
+                let mut ranges = unit.die_ranges(entry).ok()?;
+                while let Some(range) = ranges.next().ok()? {
+                    calls.extend((range.begin < range.end).then_some((
+                        level,
+                        range.begin..range.end,
+                        origin,
+                    )));
+                }
+                around.push((entry.depth(), Some(level + 1)));
+            }
+            (calls.len() <= MAX_RANGES).then_some(())
+        },
+    )?;
+    calls.sort_unstable_by_key(|(level, code, _)| (*level, code.start));
+    Some(InlinedCalls(calls))
+}

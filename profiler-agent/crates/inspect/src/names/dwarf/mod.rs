@@ -1,0 +1,15 @@
+//! What blazesym leaves to its user: inflating within a limit, loose split units, references into a
+//! supplement, and call sites.
+
+mod call_sites;
+mod entries;
+mod inlined;
+mod package;
+mod plain;
+mod units;
+mod writer;
+
+pub(super) use entries::Referent;
+pub use package::Package;
+pub use plain::{Storage, write_plain};
+pub use units::{SplitUnit, Units};
