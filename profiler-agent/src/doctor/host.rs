@@ -290,6 +290,7 @@ fn sampler() -> Finding {
         // With no process in scope, no stack is read.
         allow_unsafe_kernel: true,
         labels: Default::default(),
+        debug: Default::default(),
     });
     judge(
         "sampler",

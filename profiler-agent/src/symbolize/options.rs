@@ -7,6 +7,7 @@ use bytesize::ByteSize;
 use ureq::http::Uri;
 
 const HEADING: &str = "Debug files";
+const DEFAULT_CACHE_SIZE: ByteSize = ByteSize::gib(2);
 
 #[derive(clap::Args, Clone, Debug, PartialEq)]
 pub struct DebugOptions {
@@ -43,10 +44,22 @@ pub struct DebugOptions {
         long,
         env = "PROFILER_DEBUGINFOD_CACHE_SIZE",
         value_name = "SIZE",
-        default_value = "2GiB"
+        default_value_t = DEFAULT_CACHE_SIZE
     )]
     #[arg(value_parser = parse_size, help_heading = HEADING)]
-    pub debuginfod_cache_size: u64,
+    pub debuginfod_cache_size: ByteSize,
+}
+
+impl Default for DebugOptions {
+    fn default() -> Self {
+        Self {
+            debug_dir: Vec::new(),
+            sysroot: None,
+            debuginfod: Vec::new(),
+            debuginfod_cache: None,
+            debuginfod_cache_size: DEFAULT_CACHE_SIZE,
+        }
+    }
 }
 
 impl DebugOptions {
@@ -65,10 +78,10 @@ fn parse_url(text: &str) -> Result<Uri> {
     Ok(url)
 }
 
-fn parse_size(text: &str) -> Result<u64> {
+fn parse_size(text: &str) -> Result<ByteSize> {
     let size: ByteSize = text
         .parse()
         .map_err(|_| anyhow!("expected a size such as 2GiB"))?;
     ensure!(size >= ByteSize::kib(1), "it must be at least 1KiB");
-    Ok(size.as_u64())
+    Ok(size)
 }

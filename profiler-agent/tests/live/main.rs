@@ -4,17 +4,22 @@
 //! profile or change the whole machine, so they run only in a guest.
 
 mod accounting;
+mod debug_files;
+mod debuginfod;
 mod doctor;
 mod first_cases;
 mod labels;
 mod lifecycle;
 mod machine;
+mod names;
 mod readers;
 mod real_programs;
 mod record;
+mod report;
 mod serving;
 mod stacks;
 mod support;
+mod tail_calls;
 
 /// Guests have no compilers, so the host runs this for them.
 #[test]

@@ -11,6 +11,10 @@ use crate::command::{CommandExt, as_root};
 use crate::guest::{self, Guest, PAYLOAD, Root};
 use crate::{cross, install, paths, release};
 
+/// A test in a guest, and the test on the host that reads what it leaves.
+const RECORDS_BOARD: &str = "report::guest_only::stripped_program_is_recorded_for_the_host";
+const NAMES_BOARD: &str = "report::host_only::arm64_profile_is_named_by_an_ordinary_user";
+
 /// Fails, with the profiler's own reason, where the privileged tests cannot run.
 pub fn check_host() -> Result<()> {
     let mut record = Command::new(executable(&mut build(Arch::HOST)?, "profiler")?);
@@ -34,8 +38,18 @@ pub fn on_host(filters: &[String]) -> Result<()> {
     install_real_programs()?;
     let tests = test_binary(Arch::HOST)?;
     let selection = select(&tests, "guest_only::", filters)?;
+    let recorded = guest::out_dir(Arch::Aarch64);
+    let is_wanted = filters.is_empty() || filters.iter().any(|part| NAMES_BOARD.contains(part));
+    if is_wanted && !recorded.join("board").exists() {
+        in_guest(
+            Arch::Aarch64,
+            guest::Settings::default(),
+            &[RECORDS_BOARD.into()],
+        )?;
+    }
     let mut run = Command::new(&tests);
     run.args(selection)
+        .env("PROFILER_TEST_ARM64_OUT", recorded)
         .env("PATH", install::search_path()?)
         // Built beforehand, since root may have no Rust toolchain.
         .env("PROFILER_TEST_PROGRAMS", programs(&tests, Arch::HOST)?)
@@ -74,6 +88,8 @@ fn install_real_programs() -> Result<()> {
     install::packages(&[
         "bsdutils",
         "clang",
+        "debuginfod",
+        "iproute2",
         "libc6-dbg",
         "openssl",
         "python3",
@@ -123,6 +139,8 @@ fn programs(native_tests: &Path, arch: Arch) -> Result<PathBuf> {
     install::go()?;
     // For the 32-bit program, which gcc cannot build without further toolchains.
     install::packages(&["clang", "lld"])?;
+    // For each way of linking a program, and of storing its debug data.
+    install::packages(&["dwz", "llvm", "mold", "xz-utils"])?;
     let folder = paths::target().join(format!("test-programs/{arch}"));
     fs_err::create_dir_all(&folder)?;
     let mut prebuild = Command::new(native_tests);

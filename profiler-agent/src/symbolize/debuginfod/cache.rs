@@ -33,7 +33,7 @@ impl Cache {
             .context("there is no home folder for fetched files: give --debuginfod-cache DIR")?;
         let cache = Self {
             folder: std::path::absolute(folder)?,
-            max_bytes: options.debuginfod_cache_size,
+            max_bytes: options.debuginfod_cache_size.as_u64(),
         };
         let created = DirBuilder::new()
             .recursive(true)
