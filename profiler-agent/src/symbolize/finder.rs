@@ -1,7 +1,8 @@
 //! Bringing a worker the files that it wants for a module.
 
-use std::os::fd::AsFd;
-use std::path::Path;
+use std::fs;
+use std::os::fd::{AsFd, AsRawFd};
+use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 
@@ -64,10 +65,7 @@ impl Finder {
             };
             let artifact = (artifact.filter(|(id, _)| (1..=MAX_ID_BYTES).contains(&id.len())))
                 .map(|(id, kind)| Artifact { id, kind });
-            let module = (
-                Path::new(&*subject.info.path),
-                artifact.as_ref().map(|a| &*a.id),
-            );
+            let module = (&*path_in_root(subject), artifact.as_ref().map(|a| &*a.id));
             let places = self.search.places(&wanted, module, debug.as_ref(), worker);
 
             let mut verdicts = Vec::new();
@@ -116,6 +114,16 @@ impl Finder {
         }
         Ok(Some(verdict))
     }
+}
+
+/// Seen from outside, the paths of a process in a `chroot` start with that of its root.
+fn path_in_root(subject: &Subject) -> PathBuf {
+    let path = Path::new(&*subject.info.path);
+    let root = subject.file.and_then(|own| own.root.as_ref());
+    let root =
+        root.and_then(|root| fs::read_link(format!("/proc/self/fd/{}", root.as_raw_fd())).ok());
+    let inside = root.and_then(|root| path.strip_prefix(root).ok());
+    Path::new("/").join(inside.unwrap_or(path))
 }
 
 /// `None` if there is no ELF file at that place.
