@@ -1,5 +1,8 @@
 //! perf's records of what processes do, as `perf_event_open(2)` lays them out.
 
+use std::ops::Range;
+use std::sync::Arc;
+
 use bytemuck::{Pod, Zeroable};
 use perf_event_open_sys::bindings as perf;
 
@@ -8,6 +11,7 @@ use crate::process::Mapping;
 
 pub struct Event {
     pub time_nanos: u64,
+    /// Meaningless for a change that is not one process's.
     pub pid: u32,
     pub change: Change,
 }
@@ -21,6 +25,11 @@ pub enum Change {
     Mapped(Mapping),
     /// The first thread has ended. Others may go on.
     Exited,
+    /// Code that the kernel had generated, such as a BPF program, has been freed.
+    Unloaded {
+        addresses: Range<u64>,
+        name: Arc<str>,
+    },
     /// This many records were dropped, of any processes.
     Lost(u64),
 }
@@ -49,6 +58,15 @@ struct Mmap2 {
     flags: u32,
 }
 
+#[repr(C)]
+#[derive(Clone, Copy, Pod, Zeroable)]
+struct KernelSymbol {
+    start: u64,
+    length: u32,
+    kind: u16,
+    flags: u16,
+}
+
 /// The events in whole records of processes that `is_wanted`. Any others cost no allocation.
 pub fn parse(mut bytes: &[u8], is_wanted: &impl Fn(u32) -> bool, events: &mut Vec<Event>) {
     while let Some((header, _)) = split::<Header>(bytes)
@@ -65,6 +83,7 @@ fn parse_one(header: Header, body: &[u8], is_wanted: &impl Fn(u32) -> bool) -> O
     let ([pid, second], _) = split::<[u32; 2]>(body)?;
     let change = match header.kind {
         perf::PERF_RECORD_LOST => Change::Lost(split::<[u64; 2]>(body)?.0[1]),
+        perf::PERF_RECORD_KSYMBOL => parse_unloading(body)?,
         // Processes that the agent's PID namespace cannot see.
         _ if pid == 0 => return None,
         perf::PERF_RECORD_FORK if pid != second && (is_wanted(pid) || is_wanted(second)) => {
@@ -95,5 +114,17 @@ fn parse_one(header: Header, body: &[u8], is_wanted: &impl Fn(u32) -> bool) -> O
         time_nanos,
         pid,
         change,
+    })
+}
+
+/// Loading needs no event: the kernel can be asked for the name of code that it still has.
+fn parse_unloading(body: &[u8]) -> Option<Change> {
+    let (symbol, name) = split::<KernelSymbol>(body)?;
+    if u32::from(symbol.flags) & perf::PERF_RECORD_KSYMBOL_FLAGS_UNREGISTER == 0 {
+        return None;
+    }
+    Some(Change::Unloaded {
+        addresses: symbol.start..symbol.start.checked_add(symbol.length.into())?,
+        name: String::from_utf8_lossy(name.split(|&byte| byte == 0).next()?).into(),
     })
 }

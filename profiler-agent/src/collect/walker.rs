@@ -91,8 +91,10 @@ impl Walker {
     }
 
     fn take_event(&mut self, event: Event) {
-        if let Change::Lost(count) = event.change {
-            self.totals.lost_events += count;
+        match &event.change {
+            Change::Lost(count) => self.totals.lost_events += count,
+            Change::Unloaded { addresses, name } => self.window.retire_kernel_code(addresses, name),
+            _ => {}
         }
         self.now_nanos = self.now_nanos.max(event.time_nanos);
         self.processes.apply(event);

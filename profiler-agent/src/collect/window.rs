@@ -1,5 +1,6 @@
 //! The samples between two drains, summed by stack and not yet named.
 
+use std::ops::Range;
 use std::sync::Arc;
 use std::time::{Instant, SystemTime, UNIX_EPOCH};
 
@@ -31,6 +32,8 @@ pub struct Window {
     lost: Weight,
     pub sites: Vec<Site>,
     site_numbers: HashMap<Site, u32>,
+    /// By number, the names of kernel sites whose code has since been freed.
+    pub retired: HashMap<u32, Arc<str>>,
     /// The modules of the sites, each with its file if that could be opened.
     pub modules: HashMap<u32, (Arc<Module>, Option<Arc<OpenFile>>)>,
     label_sets: Vec<Arc<Labels>>,
@@ -56,6 +59,7 @@ impl Window {
             lost: Weight::default(),
             sites: Vec::new(),
             site_numbers: HashMap::default(),
+            retired: HashMap::default(),
             modules: HashMap::default(),
             label_sets: Vec::new(),
             label_numbers: HashMap::default(),
@@ -78,6 +82,15 @@ impl Window {
                 self.sites.push(site);
                 self.sites.len() as u32 - 1
             }));
+    }
+
+    /// Settles the name of the sites so far at these addresses, which other code may take next.
+    pub(super) fn retire_kernel_code(&mut self, addresses: &Range<u64>, name: &Arc<str>) {
+        let is_freed =
+            |site: &Site| matches!(site, Site::Kernel(address) if addresses.contains(address));
+        let freed = self.site_numbers.extract_if(|site, _| is_freed(site));
+        self.retired
+            .extend(freed.map(|(_, number)| (number, name.clone())));
     }
 
     /// Counts the stack that has been built, and starts the next.

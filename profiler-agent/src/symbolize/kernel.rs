@@ -9,10 +9,16 @@ use crate::bpf::KernelNames;
 const KERNEL: &str = "[kernel]";
 
 /// Also returns whether the name holds for good. Modules and BPF programs come and go.
-pub fn locate(names: &mut KernelNames, address: u64) -> (Location, bool) {
-    let (function, module) = names.look_up(address).unzip();
+///
+/// Code that has been freed goes by the name that it had, which is given as `retired`.
+pub fn locate(names: &mut KernelNames, address: u64, retired: Option<&str>) -> (Location, bool) {
+    let (function, module) = match retired {
+        Some(name) => (Some(name.to_owned()), None),
+        None => names.look_up(address).unzip(),
+    };
     let module = module.flatten();
-    let is_lasting = module.is_none()
+    let is_lasting = retired.is_none()
+        && module.is_none()
         && function
             .as_ref()
             .is_some_and(|name| !name.starts_with("bpf_"));

@@ -102,7 +102,8 @@ impl Namer {
                     .or_default()
                     .push(((address, is_call), n)),
                 Site::Kernel(address) => {
-                    let (location, is_lasting) = kernel::locate(&mut self.kernel, address);
+                    let retired = window.retired.get(&(n as u32)).map(|name| &**name);
+                    let (location, is_lasting) = kernel::locate(&mut self.kernel, address, retired);
                     sites[n] =
                         Some(self.keep(site, NamedSite::opaque(location.into()), is_lasting));
                 }

@@ -45,6 +45,7 @@ impl CpuTimer {
         attr.set_comm(1);
         attr.set_comm_exec(1);
         attr.set_task(1);
+        attr.set_ksymbol(1);
 
         let flags = perf::PERF_FLAG_FD_CLOEXEC.into();
         // SAFETY: `attr` is a whole, initialized structure that states its own size.
