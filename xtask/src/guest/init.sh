@@ -32,5 +32,5 @@ echo '127.0.0.1 localhost guest' >etc/hosts
 hostname guest
 ip link set lo up
 
-cp /job /supervise run
+cp -r /job /supervise /modules run
 exec switch_root /new /bin/busybox sh /run/supervise
