@@ -7,7 +7,8 @@ mod guest_only {
     use crate::lifecycle::assert_twins_apart;
     use crate::support::programs::{folder, program};
     use crate::support::{
-        Recorder, Recording, Running, Setting, record, record_script, recorder, require_guest, run,
+        Recorder, Recording, Running, Setting, eventually, profiler, record, record_script,
+        recorder, require_guest, run,
     };
 
     const SECOND_CPU: &str = "/sys/devices/system/cpu/cpu1/online";
@@ -116,6 +117,36 @@ mod guest_only {
             0,
             "{recording}"
         );
+    }
+
+    #[test]
+    fn module_loaded_after_the_start_is_named() {
+        require_guest();
+        run(Command::new("rmmod").arg("overlay"));
+        let script = r#"insmod /run/modules/*overlay*
+            mkdir one two merged; touch one/file
+            unshare --mount sh -ec 'mount -t overlay overlay -o lowerdir=one:two merged
+                python3 -c "import os, time
+while time.process_time() < 3: os.listdir(\"merged\")"'"#;
+        let recording = record_script(script, "sh");
+        let listing = recording.only(|stack| stack.has("iterate_dir_[k]"));
+        listing.assert_share(0.5, |stack| stack.has_part("ovl_iterate"));
+    }
+
+    #[test]
+    fn agent_profiles_the_whole_machine_by_default() {
+        require_guest();
+        let _target = Running::ready(Command::new(program("chain.c")).arg("600000"));
+        let _agent = Running::start(profiler().arg("agent"));
+        eventually("the hot stack", || {
+            let table = profiler()
+                .args(["top", "--stacks"])
+                .output()
+                .unwrap()
+                .stdout;
+            let table = String::from_utf8(table).unwrap();
+            (table.contains("inner") && table.contains("outer")).then_some(())
+        });
     }
 
     #[test]
