@@ -1,10 +1,17 @@
 //! Whether this host can be profiled, why a process lacks frames or names, and what to do.
 
+mod endings;
 mod host;
+mod names;
+mod package;
+mod process;
+mod unwind;
 
 use serde::Serialize;
 
+pub use endings::remedy_for;
 pub use host::examine_host;
+pub use process::{ProcessReport, examine_process};
 
 /// The outcome of one check. Its text may come from a profiled program.
 #[derive(Debug, Serialize)]
@@ -14,6 +21,8 @@ pub struct Finding {
     /// What was found, and what follows from it.
     pub detail: String,
     pub remedy: Option<String>,
+    /// Where a missing file was looked for.
+    pub looked_at: Vec<String>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
@@ -35,6 +44,7 @@ impl Finding {
             status,
             detail: detail.into(),
             remedy: None,
+            looked_at: Vec::new(),
         }
     }
 
@@ -49,5 +59,13 @@ impl Finding {
     fn with_remedy(self, remedy: impl Into<String>) -> Self {
         let remedy = Some(remedy.into());
         Self { remedy, ..self }
+    }
+}
+
+/// The remedy for a damaged module.
+fn replace(package: Option<&str>) -> String {
+    match package {
+        Some(package) => format!("Run `apt reinstall {package}`, and restart the process"),
+        None => "Replace the file with a sound copy or rebuild it, and restart the process".into(),
     }
 }

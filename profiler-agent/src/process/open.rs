@@ -103,10 +103,7 @@ impl Opener<'_> {
     fn find_by_path(&self, task: u32, mapping: &Mapping) -> Option<File> {
         let found = find_in(&root_of(task).ok()?, &mapping.source.path).ok()?;
         let metadata = found.metadata().ok()?;
-        let shares_mounts = || {
-            let namespace = fs::metadata(format!("/proc/{task}/ns/mnt"));
-            namespace.is_ok_and(|namespace| namespace.ino() == self.mount_namespace)
-        };
+        let shares_mounts = || procfs::mount_namespace(task) == Some(self.mount_namespace);
         // An inode's number is reused as soon as nothing maps it, and a path at any time. But a new
         // or moved file has a later time of change.
         let has_changed = |since| Version::of(&metadata).has_changed_within(age(since));

@@ -2,6 +2,7 @@
 
 use std::fs;
 use std::os::fd::{AsRawFd, BorrowedFd};
+use std::os::unix::fs::MetadataExt;
 
 use super::Mapping;
 use crate::sys::monotonic_nanos;
@@ -43,6 +44,10 @@ pub fn process_of(task: u32) -> Option<u32> {
     number_in(&format!("/proc/{task}/status"), "Tgid:")?
         .try_into()
         .ok()
+}
+
+pub fn mount_namespace(task: u32) -> Option<u64> {
+    Some(fs::metadata(format!("/proc/{task}/ns/mnt")).ok()?.ino())
 }
 
 pub fn executable_mappings(task: u32) -> Option<Vec<Mapping>> {

@@ -54,7 +54,7 @@ impl Subject<'_> {
 
 pub struct Client {
     worker: Worker,
-    finder: Finder,
+    pub(super) finder: Finder,
     /// The modules that are open in the worker, with the time of the last question.
     open: HashMap<ModuleKey, Instant>,
     last_asked: Instant,
@@ -179,7 +179,7 @@ impl Client {
         Some(&self.searches.get(&subject.key)?.1)
     }
 
-    fn ask<T: DeserializeOwned>(
+    pub(super) fn ask<T: DeserializeOwned>(
         &mut self,
         subject: &Subject,
         addresses: &[u64],
@@ -249,7 +249,7 @@ impl Client {
         Ok(())
     }
 
-    fn forget_idle(&mut self, limit: Duration) {
+    pub(super) fn forget_idle(&mut self, limit: Duration) {
         let idle = self.open.extract_if(|_, asked| asked.elapsed() >= limit);
         let modules: Vec<_> = idle.map(|(module, _)| module).collect();
         if !modules.is_empty()

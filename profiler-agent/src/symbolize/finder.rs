@@ -6,11 +6,11 @@ use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 
-use super::DebugOptions;
 use super::client::Subject;
 use super::debuginfod::{Artifact, Debuginfod, Kind};
 use super::question::{Question, Verdict, Wanted};
 use super::search::{Place, Search};
+use super::{DebugOptions, Lookup};
 use crate::worker::{Request, Worker};
 
 /// The most files that are looked for at once. All but four are split units.
@@ -20,6 +20,8 @@ const MAX_ID_BYTES: usize = 64;
 pub struct Finder {
     search: Search,
     pub debuginfod: Option<Debuginfod>,
+    /// Each search is added to this, while there is one.
+    pub journal: Option<Vec<Lookup>>,
 }
 
 /// How the search for a module's files went.
@@ -38,6 +40,7 @@ impl Finder {
         Ok(Self {
             search: Search::new(options)?,
             debuginfod: Debuginfod::start(options)?,
+            journal: None,
         })
     }
 
@@ -68,9 +71,11 @@ impl Finder {
             let module = (&*path_in_root(subject), artifact.as_ref().map(|a| &*a.id));
             let places = self.search.places(&wanted, module, debug.as_ref(), worker);
 
-            let mut verdicts = Vec::new();
+            let (mut verdicts, mut tried) = (Vec::new(), Vec::new());
             for place in places {
-                verdicts.extend(offer(subject, &place, worker)?);
+                let verdict = offer(subject, &place, worker)?;
+                tried.push((place.shown(), verdict));
+                verdicts.extend(verdict);
                 if verdicts.last() == Some(&Verdict::Complete) {
                     debug = matches!(wanted, Wanted::Debug { .. })
                         .then_some(place)
@@ -79,7 +84,11 @@ impl Finder {
                 }
             }
             if let Some(artifact) = artifact.filter(|_| !verdicts.contains(&Verdict::Complete)) {
-                verdicts.extend(self.offer_fetched(subject, artifact, &mut found, worker)?);
+                let verdict = self.offer_fetched(subject, artifact, &mut found, worker)?;
+                tried.extend(
+                    verdict.map(|verdict| ("the file from debuginfod".into(), Some(verdict))),
+                );
+                verdicts.extend(verdict);
             }
             if !matches!(wanted, Wanted::Package | Wanted::Unit { .. }) {
                 found.count += verdicts
@@ -87,6 +96,9 @@ impl Finder {
                     .filter(|&&verdict| verdict != Verdict::Wrong)
                     .count();
                 found.is_lacking |= !verdicts.contains(&Verdict::Complete);
+            }
+            if let Some(journal) = &mut self.journal {
+                journal.push(Lookup { wanted, tried });
             }
         }
         Ok(found)

@@ -40,6 +40,8 @@ pub enum Question {
         from: Callee,
         to: Option<Goal>,
     },
+    /// The module's [`Contents`](super::Contents).
+    Contents { module: ModuleKey },
     /// Lets go of these modules' files.
     Forget { modules: Vec<ModuleKey> },
 }

@@ -48,6 +48,12 @@ impl Place {
         Self::new(Some(Path::new("/")), path)
     }
 
+    /// As the host sees it or, in the root of the profiled process, as that does.
+    pub fn shown(&self) -> PathBuf {
+        let root = self.root.as_deref().unwrap_or(Path::new("/"));
+        root.join(self.path.strip_prefix("/").unwrap_or(&self.path))
+    }
+
     /// The worker gets to see only ELF files, whatever a hostile path leads to.
     pub fn open(&self, target_root: Option<&OwnedFd>) -> Option<File> {
         let file = match &self.root {

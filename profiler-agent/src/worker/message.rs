@@ -32,6 +32,8 @@ pub enum Request {
     Rules {
         chunks: Range<u32>,
     },
+    /// The [`Survey`](profiler_inspect::Survey) of one file.
+    Survey,
     Names(symbolize::Question),
 }
 
@@ -39,7 +41,7 @@ impl Request {
     /// Samples wait for rules, so those get less time than names.
     pub(super) fn time_limit(&self) -> Duration {
         Duration::from_secs(match self {
-            Self::Names(_) => 60,
+            Self::Names(_) | Self::Survey => 60,
             _ => 10,
         })
     }

@@ -40,6 +40,10 @@ pub fn serve() -> Result<()> {
                     profiler_inspect::compile_rules(bytes, None, chunks)
                 }),
             ),
+            Request::Survey => reply(
+                &socket,
+                inspect(&files, |bytes| profiler_inspect::survey(bytes, None)),
+            ),
             Request::Names(question) => reply(&socket, resolvers.answer(question, files)),
         }?;
         sys::die_after(Duration::ZERO);

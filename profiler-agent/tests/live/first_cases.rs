@@ -1,16 +1,20 @@
 //! The five cases that started the project.
 
+use std::ffi::OsString;
 use std::process::Command;
 
 use crate::support::programs::{folder, program};
 use crate::support::{Recording, profiler, record, recorder, run};
 
-fn record_with_harmed_library(harm: &str) -> Recording {
+pub fn path_to_harmed_library(harm: &str) -> OsString {
     let libraries = folder("two_libraries.c");
-    let search = std::env::join_paths([libraries.join(harm), libraries]).unwrap();
+    std::env::join_paths([libraries.join(harm), libraries]).unwrap()
+}
+
+fn record_with_harmed_library(harm: &str) -> Recording {
     let recording = Recording::of(
         recorder()
-            .env("LD_LIBRARY_PATH", search)
+            .env("LD_LIBRARY_PATH", path_to_harmed_library(harm))
             .arg(program("two_libraries.c")),
     );
     recording.assert_whole(&["main", "x_entry", "x_work"]);

@@ -31,7 +31,9 @@ FRAME void ENTRY(void) {
 
 void x_entry(void), y_entry(void);
 
-int main(void) {
+// With an argument, it first waits for its input to end.
+int main(int count, char **words) {
+  if (count > 1) READY, getchar();
   x_entry();
   y_entry();
   return 0;

@@ -1,9 +1,12 @@
 //! What `record` says of the quality of its profile.
 
-use profiler_store::{Profile, Weight};
+use profiler_common::unwind::Ending;
+use profiler_store::format::printable;
+use profiler_store::{Blame, Module, Profile, Summary, Weight};
 
 use super::session::Runs;
 use crate::collect::Health;
+use crate::doctor::remedy_for;
 
 /// With fewer, a share of 10% is uncertain by more than three points.
 const ENOUGH_SAMPLES: u64 = 100;
@@ -27,27 +30,7 @@ pub fn describe(profile: &Profile, health: &Health, runs: Option<&Runs>) -> Stri
         ));
     }
 
-    let notable = |weight: Weight| {
-        let share = weight.nanos as f64 / total.nanos as f64;
-        (share >= NOTABLE_SHARE).then(|| percent(share))
-    };
-    for blame in &summary.truncated_in {
-        let place = blame
-            .module
-            .as_ref()
-            .map(|module| format!(" in {}", module.path.escape_debug()));
-        let place = place.unwrap_or_default();
-        lines.extend(
-            notable(blame.weight).map(|share| format!("  {share} stop{place}: {}", blame.reason)),
-        );
-    }
-    for (module, weight) in summary.unnamed_in.iter().take(3) {
-        let path = module.path.escape_debug();
-        lines
-            .extend(notable(*weight).map(|share| {
-                format!("  {share} lack a name in {path}: no symbol covers the code")
-            }));
-    }
+    lines.extend(blame(&summary));
     if profile.lost.count > 0 {
         let lost = profile.lost.count;
         lines.push(format!(
@@ -74,6 +57,55 @@ pub fn describe(profile: &Profile, health: &Health, runs: Option<&Runs>) -> Stri
         ));
     }
     lines.into_iter().map(|line| line + "\n").collect()
+}
+
+/// The modules in which stacks stop or lack names, each with its remedy.
+fn blame(summary: &Summary) -> Vec<String> {
+    let notable = |weight: Weight| {
+        let share = weight.share_of(summary.total);
+        (share >= NOTABLE_SHARE).then(|| percent(share))
+    };
+    let is_file = |module: &Module| module.path.starts_with('/');
+    let (mut lines, mut is_file_to_blame) = (Vec::new(), false);
+    for Blame {
+        module,
+        reason,
+        weight,
+    } in &summary.truncated_in
+    {
+        let ending = Ending::ALL
+            .iter()
+            .find(|ending| ending.reason() == &**reason);
+        if let (Some(share), Some(&ending)) = (notable(*weight), ending) {
+            let place = module
+                .as_ref()
+                .map(|module| format!(" in {}", printable(&module.path)));
+            let (place, remedy) = (place.unwrap_or_default(), remedy_for(ending));
+            lines.push(format!("  {share} stop{place}: {reason}. {remedy}"));
+            is_file_to_blame |= module.as_deref().is_some_and(is_file)
+                && matches!(
+                    ending,
+                    Ending::NoUnwindData | Ending::DamagedUnwindData | Ending::UnreadableFile
+                );
+        }
+    }
+    for (module, weight) in summary.unnamed_in.iter().take(3) {
+        if let Some(share) = notable(*weight) {
+            let remedy = match is_file(module) {
+                true => ". Install its debug file, or pass --debug-dir or --debuginfod",
+                false => "",
+            };
+            let path = printable(&module.path);
+            lines.push(format!(
+                "  {share} lack a name in {path}: no symbol covers the code{remedy}"
+            ));
+            is_file_to_blame |= is_file(module);
+        }
+    }
+    if is_file_to_blame {
+        lines.push("While the program runs, `profiler doctor --pid PID` says exactly what each module lacks".into());
+    }
+    lines
 }
 
 /// Rounded down, so that 100% means all.

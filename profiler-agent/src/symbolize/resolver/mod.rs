@@ -11,6 +11,7 @@ use anyhow::{Context, Result};
 use foldhash::HashMap;
 use serde::Serialize;
 
+use super::Contents;
 use super::question::{ModuleKey, Named, Question, TailCalls, Verdict, Wanted};
 use dwarf::InflatedCache;
 use mapped::Opened;
@@ -32,6 +33,7 @@ pub enum Answer {
     Verdict(Verdict),
     Names(Vec<Named>),
     TailCalls(Option<TailCalls>),
+    Contents(Contents),
 }
 
 impl Resolvers {
@@ -64,6 +66,9 @@ impl Resolvers {
             }
             Question::TailCalls { module, from, to } => {
                 Answer::TailCalls(find(modules, module)?.tail_calls(&from, to, inflated))
+            }
+            Question::Contents { module } => {
+                Answer::Contents(find(modules, module)?.contents(inflated))
             }
             Question::Forget { modules: idle } => {
                 idle.iter().for_each(|module| drop(modules.remove(module)));

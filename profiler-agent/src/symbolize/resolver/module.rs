@@ -5,7 +5,7 @@ use std::fs::File;
 use std::rc::Rc;
 
 use profiler_inspect::GoTable;
-use profiler_inspect::names::dwarf::SplitUnit;
+use profiler_inspect::names::dwarf::{SplitUnit, Storage};
 use profiler_inspect::names::{Callee, Goal, Link, Program, Source, readable};
 use profiler_store::{Frame, Origin};
 
@@ -13,6 +13,7 @@ use super::dwarf::{Dwarf, InflatedCache};
 use super::gather::Files;
 use super::mapped::{Mapped, Opened};
 use crate::symbolize::question::{Named, TailCalls, Verdict, Wanted, Within};
+use crate::symbolize::{Contents, DwarfState};
 
 pub struct Module {
     /// Go's table needs no section headers, so this may be all that there is.
@@ -123,6 +124,23 @@ impl Module {
             jumps: jumps.collect(),
             onward: chain.onward,
         })
+    }
+
+    pub fn contents(&self, cache: &mut InflatedCache) -> Contents {
+        let storage = self.files.with_dwarf().map(|file| file.elf.storage());
+        Contents {
+            is_go: self.go_table().is_some(),
+            symbols: self.program().symbol_tables().into(),
+            dwarf: match (storage, self.dwarf(cache)) {
+                (None, _) => DwarfState::Absent,
+                (Some(Storage::TooLarge), _) => DwarfState::TooLarge,
+                (_, None) => DwarfState::Unreadable,
+                (_, Some(dwarf)) => dwarf
+                    .units
+                    .damage()
+                    .map_or(DwarfState::Sound, DwarfState::Damaged),
+            },
+        }
     }
 
     /// A symbol's name wins over DWARF's, so that installing a debug file renames nothing.

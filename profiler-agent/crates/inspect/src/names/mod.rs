@@ -18,5 +18,5 @@ pub use file::{ElfFile, Source};
 pub use links::{DebugLink, SupplementLink};
 pub use program::{Function, Program};
 pub use readable::readable;
-pub use symbols::NameId;
+pub use symbols::{NameId, SymbolTable};
 pub use tail_calls::{Callee, Chain, Goal, Import, Link};

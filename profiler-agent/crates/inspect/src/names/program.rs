@@ -10,7 +10,7 @@ use super::ElfFile;
 use super::extent::{self, UnwindEntries};
 use super::readable::{original, owner, readable};
 use super::stubs::{Slot, Stubs};
-use super::symbols::{NameId, Symbol, Symbols};
+use super::symbols::{NameId, Symbol, SymbolTable, Symbols};
 
 /// Nothing is read until a question needs it.
 pub struct Program {
@@ -51,6 +51,10 @@ impl Program {
     /// Whether there is no file to read.
     pub fn is_empty(&self) -> bool {
         self.files.is_empty()
+    }
+
+    pub fn symbol_tables(&self) -> &[SymbolTable] {
+        &self.symbols().sources
     }
 
     pub(super) fn symbols(&self) -> &Symbols {

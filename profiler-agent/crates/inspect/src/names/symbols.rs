@@ -59,6 +59,15 @@ impl Symbol {
     }
 }
 
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum SymbolTable {
+    /// `.dynsym`
+    Exported,
+    /// `.symtab`
+    Full,
+    MiniDebugInfo,
+}
+
 #[derive(Default)]
 pub(super) struct Symbols {
     /// The file and the strings of each table.
@@ -68,19 +77,24 @@ pub(super) struct Symbols {
     by_name: OnceCell<Vec<(NameId, u32)>>,
     /// Whether static functions have symbols too, so that none lies unseen between two others.
     pub is_complete: bool,
+    /// The tables that name any code.
+    pub sources: Vec<SymbolTable>,
 }
 
 impl Symbols {
     pub fn read(files: &[Rc<ElfFile>]) -> Self {
         let mut symbols = Self::default();
-        for kind in [elf::SHT_DYNSYM, elf::SHT_SYMTAB] {
+        for (kind, source) in [
+            (elf::SHT_DYNSYM, SymbolTable::Exported),
+            (elf::SHT_SYMTAB, SymbolTable::Full),
+        ] {
             // A later file is a debug file, whose table has all that the earlier ones have.
             let table = files
                 .iter()
                 .rev()
                 .find_map(|file| Some((file, table_of(file, kind)?)));
             if let Some((file, table)) = table {
-                symbols.add(file, table);
+                symbols.add(file, table, source);
             }
         }
         if !symbols.is_complete
@@ -88,7 +102,7 @@ impl Symbols {
             && let mini = Rc::new(mini)
             && let Some(table) = table_of(&mini, elf::SHT_SYMTAB)
         {
-            symbols.add(&mini, table);
+            symbols.add(&mini, table, SymbolTable::MiniDebugInfo);
         }
         symbols
             .by_address
@@ -97,7 +111,8 @@ impl Symbols {
         symbols
     }
 
-    fn add(&mut self, file: &Rc<ElfFile>, table: &Section) {
+    fn add(&mut self, file: &Rc<ElfFile>, table: &Section, source: SymbolTable) {
+        let before = self.by_address.len();
         if let Some(strings) = file.sections.get(table.link) {
             match file.machine {
                 Machine::Any32Bit => self.add_entries::<elf::Sym32<_>>(file, table),
@@ -105,6 +120,8 @@ impl Symbols {
             }
             self.tables.push((file.clone(), strings.clone()));
         }
+        self.sources
+            .extend((self.by_address.len() > before).then_some(source));
     }
 
     fn add_entries<S: Sym<Endian = LittleEndian>>(&mut self, file: &ElfFile, table: &Section) {

@@ -2,6 +2,7 @@
 //! supplement, and call sites.
 
 mod call_sites;
+mod damage;
 mod entries;
 mod inlined;
 mod package;
@@ -9,6 +10,7 @@ mod plain;
 mod units;
 mod writer;
 
+pub use damage::Damage;
 pub(super) use entries::Referent;
 pub use package::Package;
 pub use plain::{Storage, write_plain};

@@ -133,7 +133,7 @@ impl Units {
             .clone()
     }
 
-    fn dwarf(&self) -> Dwarf<'_> {
+    pub(super) fn dwarf(&self) -> Dwarf<'_> {
         let mut dwarf = load(&self.file);
         if let Some(supplement) = &self.supplement {
             dwarf.set_sup(load(supplement));

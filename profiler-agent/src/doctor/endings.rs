@@ -1,0 +1,40 @@
+//! What to do about each reason for which a stack stops short.
+
+use profiler_common::unwind::Ending;
+
+pub fn remedy_for(ending: Ending) -> &'static str {
+    match ending {
+        Ending::Root => "Nothing is missing",
+        Ending::NoUnwindData => "Build it with -fasynchronous-unwind-tables, and keep .eh_frame",
+        Ending::DamagedUnwindData => "Reinstall or rebuild it",
+        Ending::UnsupportedRule | Ending::UnknownRegister => {
+            "The profiler cannot follow its rules: report the module and the address"
+        }
+        Ending::NoFramePointer => {
+            "Have the runtime keep frame pointers, as Java does with -XX:+PreserveFramePointer"
+        }
+        Ending::BadReturnAddress => "Check the .cfi directives of its assembly",
+        Ending::UnreadableStack => "Record for longer, so that the kernel has its rules",
+        Ending::TooDeep => "The 1024 frames nearest the leaf are kept",
+        Ending::RulesNotLoaded => "Lower --frequency",
+        Ending::StaleMapping => "This passes once the kernel knows the new library",
+        Ending::FileGone => "Run as root, and keep the file until its process has ended",
+        Ending::UnreadableFile => "Reinstall or rebuild it for this architecture",
+        Ending::ProcessGone => "Run as root, and start recording before the process starts",
+        Ending::Process32Bit => "Use a 64-bit build",
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_manual_has_a_row_for_each_reason() {
+        let manual = include_str!("../../../docs/doctor.md");
+        for ending in Ending::ALL.iter().filter(|&&ending| ending != Ending::Root) {
+            let row = format!("| `{}` | `{}` |", ending.reason(), ending.name());
+            assert!(manual.contains(&row), "docs/doctor.md lacks {row}");
+        }
+    }
+}
