@@ -12,6 +12,8 @@ use crate::{Machine, Segment};
 /// The most that one compressed section may inflate to.
 const MAX_SECTION_BYTES: u64 = 256 << 20;
 
+/// No process has code above this, so adding a distance to the address of code cannot overflow.
+const MAX_ADDRESS: u64 = 1 << 57;
 const MAX_WRITABLE_SEGMENTS: usize = 8;
 
 type Header = elf::FileHeader64<LittleEndian>;
@@ -66,7 +68,9 @@ impl<'data> Elf<'data> {
     }
 
     pub fn code_segments(&self) -> Vec<Segment> {
-        crate::facts::code_segments(self.program_headers, LittleEndian)
+        let mut segments = crate::facts::code_segments(self.program_headers, LittleEndian);
+        segments.retain(|segment| segment.address + segment.size <= MAX_ADDRESS);
+        segments
     }
 
     /// The instructions of an executable segment, which may also hold tables and constants.

@@ -4,7 +4,8 @@ use std::ops::Range;
 
 use profiler_common::unwind::Rule;
 
-const FUNCTION_ALIGNMENT: u64 = 16;
+/// What compilers pad to, when they optimize for speed.
+pub const FUNCTION_ALIGNMENT: u64 = 16;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Span {

@@ -7,13 +7,33 @@ use profiler_common::unwind::{Rule, Slot, form};
 
 use super::known::Known;
 use super::state::{Fit, State, Value};
-use crate::code::{Effect, Flow, Instruction, InstructionSet, Target};
+use crate::code::{Effect, Flow, InstructionSet, Sum, Target};
 
 /// Bounds the memory of one graph to a few megabytes.
 const MAX_BLOCKS: usize = 16 << 10;
 /// What a PLT has pushed when it jumps to the loader, on both architectures.
 const LAZY_BINDING_BYTES: i32 = 16;
 const STACK_ALIGNMENT: i32 = 16;
+
+/// Where to start, and in which state.
+pub struct Assumption<A> {
+    pub start: u64,
+    pub state: State<A>,
+    pub ground: Ground,
+    /// The function's main part. Elsewhere lie cold parts, of all functions, one after another.
+    pub home: Range<u64>,
+}
+
+/// Why a state is assumed.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Ground {
+    /// A function starts there.
+    Start,
+    /// A function may start there.
+    PossibleStart,
+    /// Code nearby has that state, and may lead there.
+    Neighbour,
+}
 
 /// Instructions that run one after another.
 pub struct Block<A> {
@@ -22,6 +42,8 @@ pub struct Block<A> {
     pub state: State<A>,
     /// The block that first led here, and the call that lay between.
     pub parent: Option<(usize, Option<Call>)>,
+    /// The last call on that way from the start.
+    pub call_before: Option<Call>,
     /// The call that the block ends with.
     pub call: Option<Call>,
     pub exits: [Option<Exit>; 2],
@@ -33,6 +55,8 @@ pub struct Call {
     pub depth: Option<i32>,
     /// The ABI wants the stack aligned at a call, and this one may have been.
     pub is_aligned: bool,
+    /// Arguments were pushed for it.
+    pub has_pushed: bool,
     pub target: Target,
 }
 
@@ -61,38 +85,47 @@ pub struct Graph<'a, A> {
     pub blocks: Vec<Block<A>>,
     /// The address of each jump to a computed address, its table if known, and the state there.
     pub dispatches: Vec<(u64, Option<u32>, State<A>)>,
-    known: &'a Known<'a, A>,
+    /// Whether any path ends in a return of its own, as opposed to a tail call.
+    pub returns: bool,
+    pub known: &'a Known<'a, A>,
     /// The return addresses of calls that are taken not to return.
-    cuts: &'a [u64],
-    /// The function's main part. Elsewhere lie cold parts, of all functions, one after another.
-    pub home: Range<u64>,
+    pub cuts: &'a [u64],
+    pub assumption: &'a Assumption<A>,
     by_start: BTreeMap<u64, usize>,
     queue: BTreeSet<(u64, usize)>,
 }
 
 impl<'a, A: InstructionSet> Graph<'a, A> {
-    /// `None` if the graph is too large, or the work allowed for the piece is used up.
+    /// `None` if a guess is plainly wrong, the graph too large, or the piece's budget used up.
     pub fn explore(
         known: &'a Known<A>,
-        start: u64,
-        state: &State<A>,
-        home: Range<u64>,
+        assumption: &'a Assumption<A>,
         cuts: &'a [u64],
     ) -> Option<Self> {
         let mut graph = Self {
             blocks: Vec::new(),
             dispatches: Vec::new(),
+            returns: false,
             known,
             cuts,
-            home,
+            assumption,
             by_start: BTreeMap::new(),
             queue: BTreeSet::new(),
         };
-        graph.add_block(start, state, None);
+        graph.add_block(assumption.start, &assumption.state, None);
         // In order of address, most blocks have met all their paths before they are run.
         while let Some((_, block)) = graph.queue.pop_first() {
             graph.blocks[block].exits = graph.run(block)?;
-            if graph.blocks.len() > MAX_BLOCKS {
+            // Most guesses are wrong. No call is to blame for this fault, so the guess is.
+            let Block {
+                exits, call_before, ..
+            } = graph.blocks[block];
+            let has_fault = exits
+                .iter()
+                .any(|exit| matches!(exit, Some(Exit::Fault(Fault::Unbalanced(_) | Fault::Lost))));
+            let is_refuted =
+                has_fault && call_before.is_none() && assumption.ground != Ground::Start;
+            if is_refuted || graph.blocks.len() > MAX_BLOCKS {
                 return None;
             }
         }
@@ -117,6 +150,7 @@ impl<'a, A: InstructionSet> Graph<'a, A> {
             end: start,
             state: state.clone(),
             parent,
+            call_before: parent.and_then(|(parent, call)| call.or(self.blocks[parent].call_before)),
             call: None,
             exits: [None; 2],
         });
@@ -135,7 +169,7 @@ impl<'a, A: InstructionSet> Graph<'a, A> {
         let next_known = self.known.next_after(start);
         let next_block = self.by_start.range(start + 1..).next();
         let next_block = next_block.map(|(&start, _)| start);
-        let mut compared = None;
+        let (mut compared, mut pushes) = (None, 0);
         self.blocks[block].call = None;
 
         loop {
@@ -154,6 +188,10 @@ impl<'a, A: InstructionSet> Graph<'a, A> {
                     Effect::Store(from, _) if state.get(from) == Value::Link => {
                         return fault(Fault::SecondPrologue);
                     }
+                    Effect::Store(from, _) if matches!(state.get(from), Value::Caller(_)) => {}
+                    Effect::Store(_, to) | Effect::Overwrite(to, _) if to == Sum(A::SP, -8) => {
+                        pushes += 1
+                    }
                     Effect::Compare(left, right) if left == A::SP => compared = Some(right),
                     Effect::Compare(left, right) if right == A::SP => compared = Some(left),
                     _ => {}
@@ -168,13 +206,22 @@ impl<'a, A: InstructionSet> Graph<'a, A> {
 
             self.blocks[block].end = end;
             return match instruction.flow {
-                Flow::Return(register) => only(leave(&state, register)),
+                Flow::Return(register) => {
+                    self.returns = true;
+                    only(leave(&state, register))
+                }
+                // A jump to another stack, as in `longjmp`.
+                Flow::Jump(Target::Register(_) | Target::Computed)
+                    if state.depth().is_none() && state.rule(false).is_none() =>
+                {
+                    only(None)
+                }
                 _ if state.rule(false).is_none() => fault(Fault::Lost),
-                Flow::Call(target) => only(self.call(block, &instruction, target, &state)),
+                Flow::Call(target) => only(self.call(block, end, target, pushes, &state)),
                 Flow::Jump(Target::Direct(target)) => {
                     only(self.arrive(block, target, &state, None))
                 }
-                Flow::Jump(target) => only(self.jump(address, target, &state)),
+                Flow::Jump(target) => only(self.jump(block, address, target, &state)),
                 Flow::Branch { target, if_equal } => {
                     Some([(target, true), (end, false)].map(|(to, is_taken)| {
                         let Some(register) = compared.filter(|_| if_equal == Some(is_taken)) else {
@@ -193,27 +240,41 @@ impl<'a, A: InstructionSet> Graph<'a, A> {
     fn call(
         &mut self,
         block: usize,
-        instruction: &Instruction,
+        end: u64,
         target: Target,
+        pushes: usize,
         state: &State<A>,
     ) -> Option<Exit> {
+        let Block {
+            start, call_before, ..
+        } = self.blocks[block];
         let call = Call {
-            return_address: instruction.end,
+            return_address: end,
             depth: state.depth(),
             is_aligned: state
                 .depth()
                 .is_none_or(|depth| depth % STACK_ALIGNMENT == 0),
+            // A prologue may push one word to align the stack.
+            has_pushed: pushes > 1
+                || call_before.is_some_and(|before| before.depth < state.depth()),
             target,
         };
         self.blocks[block].call = Some(call);
-        if self.cuts.contains(&instruction.end)
+
+        // Only the callers of leaves may spare themselves the alignment.
+        let is_implausible = !call.is_aligned
+            && call_before.is_none()
+            && self.assumption.ground != Ground::Start
+            && !self.known.is_leaf(target);
+        if is_implausible
+            || self.cuts.contains(&end)
             || self.known.never_returns(target)
-            || !self.home.contains(&self.blocks[block].start) && !self.leads_home(instruction.end)
+            || !self.assumption.home.contains(&start) && !self.leads_home(end)
         {
             return None;
         }
         // The padding goes with the call, so that paths meet at the code after it.
-        let next = self.known.skip_nops(instruction.end);
+        let next = self.known.skip_nops(end);
         self.blocks[block].end = next;
         match self.arrive(block, next, state, Some(call)) {
             Some(Exit::Fault(Fault::Unbalanced(_))) => None,
@@ -227,14 +288,20 @@ impl<'a, A: InstructionSet> Graph<'a, A> {
             .straight_run(address)
             .any(|(_, instruction)| match instruction.flow {
                 Flow::Jump(Target::Direct(target)) | Flow::Branch { target, .. } => {
-                    self.home.contains(&target)
+                    self.assumption.home.contains(&target)
                 }
                 flow => matches!(flow, Flow::Return(_)),
             })
     }
 
     /// A jump to an address that the instruction does not hold.
-    fn jump(&mut self, address: u64, target: Target, state: &State<A>) -> Option<Exit> {
+    fn jump(
+        &mut self,
+        block: usize,
+        address: u64,
+        target: Target,
+        state: &State<A>,
+    ) -> Option<Exit> {
         let value = match target {
             Target::Slot(_) => Value::Global,
             Target::Register(register) => state.get(register),
@@ -256,6 +323,12 @@ impl<'a, A: InstructionSet> Graph<'a, A> {
                 return fitting(state, &A::ON_ENTRY);
             }
             (Value::Global, _) => return fitting(state, &A::ON_ENTRY),
+            // After an epilogue, it is a tail call.
+            _ if self.blocks[block].state.depth() > state.depth()
+                && state.fits(&A::ON_ENTRY) == Fit::Whole =>
+            {
+                return Some(Exit::Proof);
+            }
             (Value::Entry(table), _) => Some(table),
             _ => None,
         };

@@ -98,6 +98,10 @@ impl<'a, A: InstructionSet> Known<'a, A> {
         self.given.wanted.contains(&address)
     }
 
+    pub fn is_leaf(&self, callee: Target) -> bool {
+        matches!(callee, Target::Direct(start) if self.leaves.contains(&start))
+    }
+
     pub fn never_returns(&self, callee: Target) -> bool {
         self.dead_ends.contains(&callee)
     }

@@ -5,6 +5,9 @@ use std::ops::Range;
 use super::known::Known;
 use crate::code::{Flow, InstructionSet, Target};
 
+/// What looks like a call this near to bytes that are no instruction is taken for data.
+const DATA_BYTES: u64 = 256;
+
 /// Adds the targets of calls to the known starts, and notes which callees never return.
 ///
 /// Gives, in order, every address that the instruction before it may not fall into.
@@ -15,7 +18,7 @@ pub fn sweep<A: InstructionSet>(known: &mut Known<A>, gaps: &[Range<u64>]) -> Ve
     for gap in gaps {
         let mut address = gap.start.next_multiple_of(A::ALIGNMENT);
         let mut symbols = known.starts.range(address..).copied().peekable();
-        let (mut is_adrift, mut callee) = (true, None);
+        let (mut is_adrift, mut callee, mut code_from) = (true, None, 0);
         while address < gap.end {
             let instruction = known.code.decode_flow(address);
             let flow = instruction.map(|instruction| instruction.flow);
@@ -26,11 +29,23 @@ pub fn sweep<A: InstructionSet>(known: &mut Known<A>, gaps: &[Range<u64>]) -> Ve
                 if is_adrift && flow.is_some() {
                     places.push(address);
                 }
-                calls.extend(callee.take().map(|callee| (callee, address)));
+                calls.extend(
+                    callee
+                        .take()
+                        .filter(|_| address >= code_from)
+                        .map(|callee| (callee, address)),
+                );
                 if let Some(Flow::Call(target)) = flow {
                     callee = Some(target);
                 }
                 is_adrift = callee.is_some() || !flow.is_some_and(Flow::falls_through);
+            }
+            if instruction.is_none() {
+                while calls
+                    .pop_if(|&mut (_, after)| after.abs_diff(address) < DATA_BYTES)
+                    .is_some()
+                {}
+                code_from = address.saturating_add(DATA_BYTES);
             }
             address = instruction.map_or(address + A::ALIGNMENT, |instruction| instruction.end);
             // Data among the code can put the decoder out of step.
@@ -41,7 +56,7 @@ pub fn sweep<A: InstructionSet>(known: &mut Known<A>, gaps: &[Range<u64>]) -> Ve
         calls.extend(callee.map(|callee| (callee, address)));
     }
 
-    // What only looks like a call, within data, is unlikely to hit one of the places.
+    // Any other data that looks like a call is unlikely to hit one of the places.
     for &(callee, after) in &calls {
         if let Target::Direct(start) = callee
             && start != after

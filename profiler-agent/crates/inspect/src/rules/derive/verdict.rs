@@ -1,10 +1,10 @@
-//! Finding the calls that do not return, from the faults that lie beyond them.
+//! Judging a graph: which calls do not return, and whether its first state is proven.
 //!
-//! Such a call is followed by whatever the compiler or the linker put next: another part of the
+//! A call that does not return is followed by whatever the compiler or the linker put next: another part of the
 //! function, or another function. Running on into it is the only way to a wrong state, once the
 //! first state is right.
 
-use super::graph::{Block, Call, Exit, Fault, Graph};
+use super::graph::{Block, Call, Exit, Fault, Graph, Ground};
 use crate::code::InstructionSet;
 
 pub enum Verdict {
@@ -43,6 +43,30 @@ impl<A: InstructionSet> Graph<'_, A> {
             }
         }
         proven
+    }
+
+    pub fn proves_assumption(&self) -> bool {
+        // Known code after a call may be another function's, and so proves nothing.
+        let runs_on = |block: &Block<A>| block.exits[0] == Some(Exit::Proof);
+        // A fragment that is taken for a function makes its first call with a misaligned stack,
+        // or without having saved the link register.
+        let builds_a_frame = |block: &Block<A>| {
+            block.call_before.is_none()
+                && !runs_on(block)
+                && block
+                    .call
+                    .is_some_and(|call| call.is_aligned && call.depth.is_some())
+        };
+        let is_trusted = |block: &Block<A>, call: &Call| {
+            self.assumption.home.contains(&block.start)
+                && !runs_on(block)
+                && (call.is_aligned || self.known.is_leaf(call.target))
+        };
+        match self.assumption.ground {
+            Ground::Start => true,
+            Ground::PossibleStart if self.blocks.iter().any(builds_a_frame) => true,
+            _ => self.proven(is_trusted)[0],
+        }
     }
 
     pub fn verdict(&self) -> Verdict {
