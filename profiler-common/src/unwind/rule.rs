@@ -31,7 +31,7 @@ pub mod form {
     /// below the CFA.
     pub const INJECTED: u8 = 9;
     /// CFA = top − depth + 8 × addend, where Go calls C. \[base + offset\] is the goroutine, whose
-    /// second word is the top of its stack, and \[base + (offset xor 8)\] is the depth.
+    /// second word is the top of its stack, and \[base + 8 × index\] is the depth.
     pub const MOVABLE_STACK: u8 = 10;
 }
 

@@ -95,8 +95,8 @@ fn leave_call<A: Arch, M: Memory>(
             let index = registers.get(rule.index).ok_or(Ending::UnknownRegister)?;
             cfa = cfa.wrapping_add(index.wrapping_mul(8));
         } else if rule.form == form::MOVABLE_STACK {
-            let beside = base.wrapping_add_signed((rule.offset ^ 8).into());
-            depth = memory.read(beside).ok_or(Ending::UnreadableStack)?;
+            let slot = base.wrapping_add(8 * u64::from(rule.index));
+            depth = memory.read(slot).ok_or(Ending::UnreadableStack)?;
             let goroutine = memory.read(cfa).ok_or(Ending::UnreadableStack)?;
             cfa = goroutine.wrapping_add(8);
         }

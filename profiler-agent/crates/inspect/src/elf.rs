@@ -14,6 +14,7 @@ const MAX_SECTION_BYTES: u64 = 256 << 20;
 
 /// No process has code above this, so adding a distance to the address of code cannot overflow.
 const MAX_ADDRESS: u64 = 1 << 57;
+const MAX_DYNAMIC_ENTRIES: usize = 1024;
 const MAX_WRITABLE_SEGMENTS: usize = 8;
 
 type Header = elf::FileHeader64<LittleEndian>;
@@ -101,11 +102,23 @@ impl<'data> Elf<'data> {
         entries
             .map(|entry| (entry.d_tag.get(LittleEndian), entry.d_val.get(LittleEndian)))
             .take_while(|&(tag, _)| tag != elf::DT_NULL)
+            .take(MAX_DYNAMIC_ENTRIES)
     }
 
     pub fn dynamic_value(&self, wanted: i64) -> Option<u64> {
         self.dynamic()
             .find_map(|(tag, value)| (tag == wanted).then_some(value))
+    }
+
+    /// The table of relocations whose address and size these two tags give.
+    pub fn relocations(
+        &self,
+        address: i64,
+        size: i64,
+    ) -> Option<&'data [elf::Rela64<LittleEndian>]> {
+        let start = self.dynamic_value(address)?;
+        let bytes = self.bytes_at(start..start.checked_add(self.dynamic_value(size)?)?)?;
+        object::pod::slice_from_all_bytes(bytes).ok()
     }
 
     /// The names of the libraries that the file is linked to, each with all that follows it.

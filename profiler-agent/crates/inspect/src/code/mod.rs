@@ -210,13 +210,26 @@ impl<'data, A: InstructionSet> Code<'data, A> {
         std::iter::successors(at(start), move |(_, last)| at(last.end))
     }
 
-    /// Where the filling at the start of `addresses` ends.
+    /// The end of the instruction at `address`, if it is of a kind that fills the space between
+    /// functions. That includes a lone zero, which would swallow the next function's first bytes.
+    pub fn padding_at(&self, address: u64) -> Option<u64> {
+        if A::ALIGNMENT == 1 && self.bytes_from(address).first() == Some(&0) {
+            return Some(address + 1);
+        }
+        let instruction = self.decode_flow(address)?;
+        matches!(instruction.flow, Flow::Nop | Flow::Trap).then_some(instruction.end)
+    }
+
+    /// Where the padding at the start of `addresses` ends.
     pub fn skip_padding(&self, addresses: &Range<u64>) -> u64 {
-        let run = self.run_from(addresses.start);
-        let padding = run.take_while(|(at, instruction)| {
-            *at < addresses.end && matches!(instruction.flow, Flow::Nop | Flow::Trap)
-        });
-        padding.last().map_or(addresses.start, |(_, last)| last.end)
+        let next = |&address: &u64| {
+            addresses
+                .contains(&address)
+                .then(|| self.padding_at(address))?
+        };
+        std::iter::successors(Some(addresses.start), next)
+            .last()
+            .unwrap_or(addresses.start)
     }
 
     pub fn is_padding(&self, addresses: &Range<u64>) -> bool {

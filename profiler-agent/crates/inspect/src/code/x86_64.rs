@@ -62,9 +62,7 @@ impl InstructionSet for X86_64 {
 
 fn decode(bytes: &[u8], address: u64) -> Option<(Decoded, Instruction)> {
     // Zeros decode as an addition that no compiler emits. They are a linker's filling.
-    if let [0, rest @ ..] = bytes
-        && (rest.first() == Some(&0) || address % 16 == 15)
-    {
+    if bytes.starts_with(&[0, 0]) {
         return Some((
             Decoded::invalid(),
             Instruction::new(address + 1, Flow::Trap),

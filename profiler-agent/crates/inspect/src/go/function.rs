@@ -11,9 +11,9 @@ const FILES: usize = 20;
 const LINES: usize = 24;
 const TABLE_COUNT: usize = 28;
 const UNIT: usize = 32;
-const FLAGS: usize = 41;
-const DATA_COUNT: usize = 43;
-const TABLES: usize = 44;
+/// These count back from its end.
+const FLAGS: usize = 3;
+const DATA_COUNT: usize = 1;
 
 /// The numbers of `PCDATA_InlTreeIndex` and `FUNCDATA_InlTree`.
 const INLINE_INDEXES: u32 = 2;
@@ -36,7 +36,7 @@ impl<'table> Function<'table> {
         addresses: Range<u64>,
         record: &'table [u8],
     ) -> Option<Self> {
-        (record.len() >= TABLES).then_some(Self {
+        (record.len() >= table.layout.record_bytes).then_some(Self {
             addresses,
             table,
             record,
@@ -50,16 +50,16 @@ impl<'table> Function<'table> {
 
     /// Whether the runtime ends its own tracebacks here.
     pub fn is_top_frame(&self) -> bool {
-        self.record[FLAGS] & TOP_FRAME != 0
+        self.last_byte(FLAGS) & TOP_FRAME != 0
     }
 
     /// Whether the stack pointer is set to something that the frame sizes do not tell.
     pub fn writes_stack_pointer(&self) -> bool {
-        self.record[FLAGS] & WRITES_STACK_POINTER != 0
+        self.last_byte(FLAGS) & WRITES_STACK_POINTER != 0
     }
 
     pub fn is_assembly(&self) -> bool {
-        self.record[FLAGS] & ASSEMBLY != 0
+        self.last_byte(FLAGS) & ASSEMBLY != 0
     }
 
     /// How far the stack pointer is below its value on entry. C functions in the table have none.
@@ -82,25 +82,31 @@ impl<'table> Function<'table> {
     /// The innermost inlined call at `address`: the callee's name, and an address whose position
     /// in the source is that of the call.
     pub(super) fn inlined_call(&self, address: u64) -> Option<(&'table [u8], u64)> {
+        let layout = self.table.layout;
         let tables = u32_at(self.record, TABLE_COUNT)?;
-        if tables <= INLINE_INDEXES || self.record[DATA_COUNT] <= INLINE_TREE {
+        if tables <= INLINE_INDEXES || self.last_byte(DATA_COUNT) <= INLINE_TREE {
             return None;
         }
-        let index = self.value_at(TABLES + 4 * INLINE_INDEXES as usize, address)?;
+        let index = self.value_at(layout.record_bytes + 4 * INLINE_INDEXES as usize, address)?;
         let tree = u32_at(
             self.record,
-            TABLES + 4 * (tables as usize + usize::from(INLINE_TREE)),
+            layout.record_bytes + 4 * (tables as usize + usize::from(INLINE_TREE)),
         )?;
-        // A `runtime.inlinedCall` is a kind, a name, an offset in the function and a line.
         let call = self
             .table
             .function_data
-            .get(tree as usize + 16 * index as usize..)?;
-        let name = string_at(self.table.names, u32_at(call, 4)?)?;
+            .get(tree as usize + layout.call_bytes * index as usize..)?;
+        let name = string_at(self.table.names, u32_at(call, layout.call_name)?)?;
         Some((
             name,
-            self.addresses.start.wrapping_add(u32_at(call, 8)?.into()),
+            self.addresses
+                .start
+                .wrapping_add(u32_at(call, layout.call_name + 4)?.into()),
         ))
+    }
+
+    fn last_byte(&self, field: usize) -> u8 {
+        self.record[self.table.layout.record_bytes - field]
     }
 
     fn value_at(&self, field: usize, address: u64) -> Option<u32> {

@@ -1,8 +1,8 @@
 //! The function table (`pclntab`) that the Go runtime keeps for its own tracebacks. It survives
 //! stripping, and gives each instruction's frame size, function, line and inlined callers.
 //!
-//! The layouts are those of `runtime/symtab.go` and `runtime/runtime2.go`. They hold from Go 1.20
-//! on, except that since 1.26 the header leaves the address of the code to the module data.
+//! The layouts are those of `runtime/symtab.go` and `runtime/runtime2.go`. Go 1.20 added a few
+//! fields. Since 1.26, only the module data gives the address of the code.
 
 mod frames;
 mod function;
@@ -15,11 +15,41 @@ pub(crate) use function::Function;
 
 use crate::elf::Elf;
 
-/// The magic number of Go 1.20 and later, and two bytes of padding.
-const MAGIC: &[u8] = b"\xf1\xff\xff\xff\0\0";
+/// What differs between versions.
+struct Layout {
+    /// With the padding after it.
+    magic: &'static [u8],
+    /// The place of `gofunc` in the module data, in words.
+    function_data: usize,
+    /// The size of a `_func`, without the arrays that follow it.
+    record_bytes: usize,
+    /// The size of an `inlinedCall`, and the place of its name, which `parentPc` follows.
+    call_bytes: usize,
+    call_name: usize,
+}
+
+const LAYOUTS: [Layout; 2] = [
+    // From Go 1.20.
+    Layout {
+        magic: b"\xf1\xff\xff\xff\0\0",
+        function_data: 40,
+        record_bytes: 44,
+        call_bytes: 16,
+        call_name: 4,
+    },
+    // Go 1.18 and 1.19.
+    Layout {
+        magic: b"\xf0\xff\xff\xff\0\0",
+        function_data: 38,
+        record_bytes: 40,
+        call_bytes: 20,
+        call_name: 12,
+    },
+];
 
 /// The function table of a Go program or library.
 pub struct GoTable<'data> {
+    layout: &'static Layout,
     /// The address that the functions' offsets count from.
     text: u64,
     /// Steps of the program counter are in units of this many bytes.
@@ -42,12 +72,14 @@ impl<'data> GoTable<'data> {
     }
 
     pub(crate) fn of(elf: &Elf<'data>) -> Option<Self> {
-        locate::modules(elf).find_map(|module| Self::parse(elf, &module))
+        LAYOUTS.iter().find_map(|layout| {
+            locate::modules(elf, layout).find_map(|module| Self::parse(elf, layout, &module))
+        })
     }
 
-    fn parse(elf: &Elf<'data>, module: &locate::Module) -> Option<Self> {
+    fn parse(elf: &Elf<'data>, layout: &'static Layout, module: &locate::Module) -> Option<Self> {
         let bytes = elf.bytes_from(module.table)?;
-        let &[quantum @ (1 | 4), 8, ..] = bytes.strip_prefix(MAGIC)? else {
+        let &[quantum @ (1 | 4), 8, ..] = bytes.strip_prefix(layout.magic)? else {
             return None;
         };
         let word =
@@ -55,6 +87,7 @@ impl<'data> GoTable<'data> {
         let part = |n| bytes.get(word(n)?..);
         let records = part(8)?;
         let table = Self {
+            layout,
             text: module.text,
             quantum: quantum.into(),
             index: records.as_chunks().0.get(..=word(1)?)?,

@@ -182,9 +182,7 @@ fn call_into_c<A: InstructionSet>(code: &Code<A>, by_size: &[Span]) -> Option<Sp
     let start = run.find_map(|(at, instruction)| {
         for effect in instruction.effects.iter().flatten() {
             match *effect {
-                Effect::Store(_, Sum(base, offset @ (0 | 8))) if base == A::SP => {
-                    slots.push(offset)
-                }
+                Effect::Store(_, Sum(base, offset @ 0..)) if base == A::SP => slots.push(offset),
                 Effect::Set(to, _) | Effect::Load(to, _) if to == A::SP => slots.clear(),
                 _ => {}
             }
@@ -202,6 +200,7 @@ fn call_into_c<A: InstructionSet>(code: &Code<A>, by_size: &[Span]) -> Option<Sp
         form: form::MOVABLE_STACK,
         // The goroutine is stored first.
         offset: slots[0],
+        index: (slots[1] / 8).try_into().ok()?,
         addend: (usual.offset / 8).try_into().ok()?,
         return_address: from_cfa(usual.return_address)?,
         fp: from_cfa(usual.fp)?,

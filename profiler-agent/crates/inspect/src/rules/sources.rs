@@ -102,7 +102,14 @@ impl<'data> Sources<'data> {
             let starts = self
                 .files()
                 .flat_map(|file| symbols::function_starts(file, &gaps));
-            coverage.fill(derive::derive(code, coverage, &gaps, window.start, starts));
+            coverage.fill(derive::derive(
+                &self.elf,
+                code,
+                coverage,
+                &gaps,
+                window.start,
+                starts,
+            ));
         }
         layers.note(Source::MachineCode, addresses, false);
         (layers, trampolines)

@@ -17,7 +17,8 @@ pub struct Finding<A> {
 }
 
 impl<A: InstructionSet> Finding<A> {
-    pub fn of(code: &Code<A>, mut graph: Graph<A>) -> Self {
+    pub fn of(mut graph: Graph<A>) -> Self {
+        let code = graph.known.code;
         let proven = graph.proven(|_, _| true);
         let mut ways_in = vec![0u32; graph.blocks.len()];
         for exit in graph.blocks.iter().flat_map(|block| block.exits) {

@@ -266,8 +266,10 @@ impl<'a, A: InstructionSet> Graph<'a, A> {
             && call_before.is_none()
             && self.assumption.ground != Ground::Start
             && !self.known.is_leaf(target);
-        if is_implausible
-            || self.cuts.contains(&end)
+        if is_implausible {
+            return Some(Exit::Fault(Fault::Lost));
+        }
+        if self.cuts.contains(&end)
             || self.known.never_returns(target)
             || !self.assumption.home.contains(&start) && !self.leads_home(end)
         {

@@ -18,7 +18,7 @@ pub struct Known<'a, A> {
     pub code: &'a Code<'a, A>,
     /// Addresses at which a function is entered.
     pub starts: BTreeSet<u64>,
-    /// Callees whose call is somewhere the last instruction of a function.
+    /// Callees that never return, or whose call is somewhere the last instruction of a function.
     pub dead_ends: HashSet<Target>,
     /// Functions that return without an aligned call. Their callers need not align the stack.
     pub leaves: HashSet<u64>,

@@ -6,6 +6,7 @@
 
 mod finding;
 mod graph;
+mod imports;
 mod known;
 mod state;
 mod sweep;
@@ -18,6 +19,7 @@ use profiler_common::unwind::Rule;
 
 use super::{Coverage, Span};
 use crate::code::{Code, Flow, InstructionSet, Target};
+use crate::elf::Elf;
 use finding::{Finding, spans_of};
 use graph::{Assumption, Graph, Ground};
 use known::Known;
@@ -32,6 +34,7 @@ const MAX_ROUNDS: usize = 12;
 
 /// Derives rules for `gaps`, of which those from `needed_from` on matter. `starts` are functions.
 pub fn derive<A: InstructionSet>(
+    elf: &Elf,
     code: &Code<A>,
     given: &Coverage,
     gaps: &[Range<u64>],
@@ -41,7 +44,7 @@ pub fn derive<A: InstructionSet>(
     let bytes: u64 = gaps.iter().map(|gap| gap.end - gap.start).sum();
     let mut known = Known::new(code, given, BASE_BUDGET + BUDGET_PER_BYTE * bytes as usize);
     known.starts.extend(starts);
-    let mut places = sweep::sweep(&mut known, gaps);
+    let mut places = sweep::sweep(elf, &mut known, gaps);
 
     let first = known.function_around(needed_from).start;
     places.retain(|&place| place >= first);
@@ -159,9 +162,9 @@ impl<A: InstructionSet> Analysis<'_, A> {
             .straight_run(start)
             .find_map(|(at, instruction)| {
                 state_at(at).or_else(|| match instruction.flow {
-                    Flow::Jump(Target::Direct(target)) | Flow::Branch { target, .. } => {
-                        state_at(target)
-                    }
+                    Flow::Jump(Target::Direct(target)) => state_at(target),
+                    // A branch that is never taken may point at another function's cold part.
+                    Flow::Branch { target, .. } if function.contains(&target) => state_at(target),
                     _ => None,
                 })
             });
@@ -195,7 +198,7 @@ impl<A: InstructionSet> Analysis<'_, A> {
             match graph.verdict() {
                 Verdict::Cut(more) => cuts.extend(more),
                 Verdict::Sound if graph.proves_assumption() => {
-                    let finding = Finding::of(self.known.code, graph);
+                    let finding = Finding::of(graph);
                     self.keep(assumption.start, assumption.ground, finding);
                     return true;
                 }

@@ -2,8 +2,12 @@
 
 use std::ops::Range;
 
+use foldhash::HashSet;
+
+use super::imports;
 use super::known::Known;
 use crate::code::{Flow, InstructionSet, Target};
+use crate::elf::Elf;
 
 /// What looks like a call this near to bytes that are no instruction is taken for data.
 const DATA_BYTES: u64 = 256;
@@ -11,7 +15,7 @@ const DATA_BYTES: u64 = 256;
 /// Adds the targets of calls to the known starts, and notes which callees never return.
 ///
 /// Gives, in order, every address that the instruction before it may not fall into.
-pub fn sweep<A: InstructionSet>(known: &mut Known<A>, gaps: &[Range<u64>]) -> Vec<u64> {
+pub fn sweep<A: InstructionSet>(elf: &Elf, known: &mut Known<A>, gaps: &[Range<u64>]) -> Vec<u64> {
     let (mut places, mut padding) = (Vec::new(), Vec::new());
     // Each callee, and where the code after its call starts.
     let mut calls: Vec<(Target, u64)> = Vec::new();
@@ -20,34 +24,27 @@ pub fn sweep<A: InstructionSet>(known: &mut Known<A>, gaps: &[Range<u64>]) -> Ve
         let mut symbols = known.starts.range(address..).copied().peekable();
         let (mut is_adrift, mut callee, mut code_from) = (true, None, 0);
         while address < gap.end {
-            let instruction = known.code.decode_flow(address);
-            let flow = instruction.map(|instruction| instruction.flow);
-            if is_adrift && matches!(flow, Some(Flow::Nop | Flow::Trap)) {
+            if let Some(end) = is_adrift.then(|| known.code.padding_at(address)).flatten() {
                 // Some functions start with a `nop`, to be patched.
                 padding.push(address);
+                address = end;
+            } else if let Some(instruction) = known.code.decode_flow(address) {
+                places.extend(is_adrift.then_some(address));
+                calls.extend(callee.take().map(|callee| (callee, address)));
+                if let Flow::Call(target) = instruction.flow {
+                    callee = (address >= code_from).then_some(target);
+                }
+                is_adrift =
+                    matches!(instruction.flow, Flow::Call(_)) || !instruction.flow.falls_through();
+                address = instruction.end;
             } else {
-                if is_adrift && flow.is_some() {
-                    places.push(address);
-                }
-                calls.extend(
-                    callee
-                        .take()
-                        .filter(|_| address >= code_from)
-                        .map(|callee| (callee, address)),
-                );
-                if let Some(Flow::Call(target)) = flow {
-                    callee = Some(target);
-                }
-                is_adrift = callee.is_some() || !flow.is_some_and(Flow::falls_through);
-            }
-            if instruction.is_none() {
                 while calls
                     .pop_if(|&mut (_, after)| after.abs_diff(address) < DATA_BYTES)
                     .is_some()
                 {}
-                code_from = address.saturating_add(DATA_BYTES);
+                (is_adrift, callee, code_from) = (true, None, address + DATA_BYTES);
+                address += A::ALIGNMENT;
             }
-            address = instruction.map_or(address + A::ALIGNMENT, |instruction| instruction.end);
             // Data among the code can put the decoder out of step.
             if let Some(symbol) = symbols.next_if(|&symbol| symbol <= address) {
                 (address, is_adrift) = (symbol, true);
@@ -65,8 +62,12 @@ pub fn sweep<A: InstructionSet>(known: &mut Known<A>, gaps: &[Range<u64>]) -> Ve
             known.starts.insert(start);
         }
     }
+    let mut seen = HashSet::default();
     for (callee, after) in calls {
-        if matches!(callee, Target::Direct(_) | Target::Slot(_)) && known.starts.contains(&after) {
+        let is_fixed = matches!(callee, Target::Direct(_) | Target::Slot(_));
+        if is_fixed && known.starts.contains(&after)
+            || seen.insert(callee) && imports::never_returns(elf, known.code, callee)
+        {
             known.dead_ends.insert(callee);
         }
     }

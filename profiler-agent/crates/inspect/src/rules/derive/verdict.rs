@@ -105,6 +105,7 @@ impl<A: InstructionSet> Graph<'_, A> {
                     Fault::Unbalanced(depth) if last.is_some_and(|last| last.depth == depth) => {
                         suspect(1, last)
                     }
+                    Fault::Lost if block.start == block.end => suspect(1, last),
                     Fault::Unbalanced(_) | Fault::Lost => suspect(2, first),
                 }
             }
