@@ -35,13 +35,20 @@ pub fn provide_compilers(command: &mut Command, arch: Arch) -> Result<()> {
     Ok(())
 }
 
+/// Installs the C and C++ compilers for `arch`.
+pub fn install_compilers(arch: Arch) -> Result<()> {
+    match arch == Arch::HOST {
+        true => install::packages(&["g++"]),
+        false => install::packages(&[&format!("g++-{arch}-linux-gnu").replace('_', "-")]),
+    }
+}
+
 /// Installs the compilers for `arch`. Returns a sysroot if rustc needs one besides its own.
 fn toolchain(arch: Arch) -> Result<Option<PathBuf>> {
+    install_compilers(arch)?;
     if arch == Arch::HOST {
-        install::packages(&["g++"])?;
         return Ok(None);
     }
-    install::packages(&[&format!("g++-{arch}-linux-gnu").replace('_', "-")])?;
     let target = arch.rust_target();
     let official = rustc_path("sysroot")?.join("lib/rustlib").join(&target);
     let name = format!("sysroot/{arch}-{}", rust_version()?);

@@ -9,7 +9,7 @@ use clap::Subcommand;
 use crate::arch::Arch;
 use crate::cargo::cargo;
 use crate::command::{CommandExt, stage};
-use crate::guest;
+use crate::{cross, guest, install};
 
 /// A shell script that computes for a few tenths of a second.
 const BUSY_SCRIPT: &str = "i=0; while [ $i -lt 200000 ]; do i=$((i + 1)); done";
@@ -18,6 +18,8 @@ const BUSY_SCRIPT: &str = "i=0; while [ $i -lt 200000 ]; do i=$((i + 1)); done";
 pub enum Suite {
     /// The tests that need no privileges: `cargo test`
     Unit,
+    /// Unwind rules for the files of other compilers, linkers and architectures
+    Toolchains,
     /// The privileged tests, on this machine's kernel
     Host {
         /// Run only the tests whose names contain one of these
@@ -43,6 +45,7 @@ pub fn run(suite: Option<Suite>) -> Result<()> {
         return suite.run();
     }
     Suite::Unit.run()?;
+    Suite::Toolchains.run()?;
     live::check_host()?;
     // Before the host's tests, so that those can read what the guests recorded.
     Suite::Guest {
@@ -62,6 +65,7 @@ impl Suite {
     fn run(self) -> Result<()> {
         match self {
             Self::Unit => stage("unit tests", || cargo().arg("test").run()),
+            Self::Toolchains => stage("tests with other toolchains", toolchains),
             Self::Host { filters } => stage("tests on the host", || live::on_host(&filters)),
             Self::Guest {
                 arch,
@@ -75,4 +79,15 @@ impl Suite {
             Self::Dist => stage("distribution checks", dist::run),
         }
     }
+}
+
+fn toolchains() -> Result<()> {
+    install::go()?;
+    install::packages(&["clang", "lld", "llvm", "mold", "musl-tools", "python3"])?;
+    let mut test = cargo();
+    test.args(["test", "--test=toolchains"]);
+    for arch in Arch::one_or_all(None) {
+        cross::install_compilers(arch)?;
+    }
+    test.run()
 }
