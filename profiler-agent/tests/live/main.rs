@@ -8,6 +8,7 @@ mod debug_files;
 mod debuginfod;
 mod doctor;
 mod first_cases;
+mod go;
 mod labels;
 mod lifecycle;
 mod machine;
@@ -20,6 +21,7 @@ mod serving;
 mod stacks;
 mod support;
 mod tail_calls;
+mod without_unwind_data;
 
 /// Guests have no compilers, so the host runs this for them.
 #[test]

@@ -91,6 +91,7 @@ fn install_real_programs() -> Result<()> {
         "debuginfod",
         "iproute2",
         "libc6-dbg",
+        "musl-tools",
         "openssl",
         "python3",
         "util-linux",
