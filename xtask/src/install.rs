@@ -79,8 +79,8 @@ fn update_package_lists() -> Result<()> {
 }
 
 /// Takes one program out of a Debian package without installing the package, which would start
-/// and enable its service. `packages` is a regular expression, since releases differ in how they
-/// split theirs.
+/// and enable its service. Only the libraries that it needs are installed. `packages` is a regular
+/// expression, since releases differ in how they split theirs.
 pub fn service_program(program: &str, packages: &str) -> Result<()> {
     if is_present(program)? {
         return Ok(());
@@ -98,12 +98,30 @@ pub fn service_program(program: &str, packages: &str) -> Result<()> {
     let unpacked = tools().join("debian");
     fs::create_dir_all(&unpacked)?;
     for archive in fs::read_dir(scratch.path())? {
+        let archive = archive?.path();
         Command::new("dpkg-deb")
             .arg("--extract")
-            .args([&archive?.path(), &unpacked])
+            .args([&archive, &unpacked])
             .run()?;
+        install_libraries_of(&archive)?;
     }
-    expose(&unpacked.join("usr/bin").join(program))
+    let found = Command::new("find")
+        .arg(unpacked.join("usr"))
+        .args(["-path", &format!("*bin/{program}"), "-print", "-quit"])
+        .read()?;
+    ensure!(!found.is_empty(), "no {program} in {packages}");
+    expose(Path::new(found.trim_end()))
+}
+
+/// Versions are ignored, since upgrading a library could restart a service that the machine runs.
+fn install_libraries_of(archive: &Path) -> Result<()> {
+    let mut query = Command::new("dpkg-deb");
+    let needs = query.arg("--field").arg(archive).arg("Depends").read()?;
+    let names = needs
+        .split(',')
+        .filter_map(|need| need.split_whitespace().next());
+    let libraries = names.filter(|name| name.starts_with("lib") && !name.starts_with("libjs-"));
+    packages(&libraries.collect::<Vec<_>>())
 }
 
 pub fn redis_server() -> Result<()> {

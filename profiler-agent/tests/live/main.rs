@@ -9,6 +9,7 @@ mod debuginfod;
 mod doctor;
 mod first_cases;
 mod go;
+mod gdb;
 mod labels;
 mod lifecycle;
 mod machine;

@@ -48,9 +48,15 @@ fn assert_whole_and_in_kernel(target: Running) {
 #[test]
 fn redis_under_load() {
     let scratch = TempDir::new().unwrap();
+    let (server, _load) = busy_redis(&scratch);
+    assert_whole_and_in_kernel(server);
+}
+
+/// The server, and its load.
+pub fn busy_redis(scratch: &TempDir) -> (Running, Running) {
     let mut server = Command::new("redis-server");
     server.args(["--port", "0", "--unixsocket", "socket", "--save", ""]);
-    let server = Running::start(server.current_dir(&scratch).stdout(Stdio::null()));
+    let server = Running::start(server.current_dir(scratch).stdout(Stdio::null()));
     eventually("Redis to listen", || {
         scratch.path().join("socket").exists().then_some(())
     });
@@ -68,8 +74,8 @@ fn redis_under_load() {
         "-t",
         "set,get,sadd,hset,zadd",
     ]);
-    let _load = Running::start(load.current_dir(&scratch).stdout(Stdio::null()));
-    assert_whole_and_in_kernel(server);
+    let load = Running::start(load.current_dir(scratch).stdout(Stdio::null()));
+    (server, load)
 }
 
 #[test]
@@ -95,6 +101,11 @@ while True:
 
 #[test]
 fn clang_compiling() {
+    let scratch = TempDir::new().unwrap();
+    assert_whole_and_in_kernel(busy_clang(&scratch));
+}
+
+pub fn busy_clang(scratch: &TempDir) -> Running {
     // A guest has no headers, so the source brings its own templates.
     let mut source = String::from(
         "template <class T> void sort(T *rows, int count) {
@@ -114,14 +125,13 @@ fn clang_compiling() {
         )
         .unwrap();
     }
-    let scratch = TempDir::new().unwrap();
     std::fs::write(scratch.path().join("rows.cpp"), source).unwrap();
     // One process compiles the file again and again.
     let mut clang = Command::new("clang");
     clang
         .args(["-cc1", "-O2", "-emit-obj"])
         .args(["rows.cpp"; 3000]);
-    assert_whole_and_in_kernel(Running::start(clang.current_dir(&scratch)));
+    Running::start(clang.current_dir(scratch))
 }
 
 mod host_only {

@@ -89,6 +89,7 @@ fn install_real_programs() -> Result<()> {
         "bsdutils",
         "clang",
         "debuginfod",
+        "gdb",
         "iproute2",
         "libc6-dbg",
         "musl-tools",
@@ -98,6 +99,8 @@ fn install_real_programs() -> Result<()> {
         "xz-utils",
     ])?;
     install::redis_server()?;
+    install::service_program("nginx", "nginx|nginx-light")?;
+    install::service_program("postgres", "postgresql(-client)?-[0-9]+")?;
     install::service_program("promtool", "prometheus|promtool")?;
     // These releases still build with Debian 12's Go.
     install::go_program(
