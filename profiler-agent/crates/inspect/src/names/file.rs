@@ -7,6 +7,8 @@ use std::rc::Rc;
 use object::read::elf::{FileHeader, SectionHeader};
 use object::{FileKind, LittleEndian, elf};
 
+use super::segments;
+use crate::elf::Elf;
 use crate::{Error, Machine};
 
 const MAX_SECTIONS: usize = 4096;
@@ -35,6 +37,8 @@ pub struct ElfFile {
     pub(super) source: Rc<dyn Source>,
     pub(super) machine: Machine,
     pub(super) sections: Vec<Section>,
+    /// If not, the numbers by which symbols refer to sections mean nothing.
+    pub(super) has_headers: bool,
 }
 
 #[derive(Clone)]
@@ -61,14 +65,21 @@ impl Section {
 impl ElfFile {
     pub fn parse(source: Rc<dyn Source>) -> Result<Self, Error> {
         let bytes = source.bytes();
-        let (machine, sections) = match FileKind::parse(bytes)? {
+        let listed = match FileKind::parse(bytes)? {
             FileKind::Elf32 => read_headers::<elf::FileHeader32<LittleEndian>>(bytes),
             _ => read_headers::<elf::FileHeader64<LittleEndian>>(bytes),
-        }?;
+        };
+        let listed = listed.ok().filter(|(_, sections)| !sections.is_empty());
+        let has_headers = listed.is_some();
+        let (machine, sections) = match listed {
+            Some(listed) => listed,
+            None => Elf::parse(bytes).map(|elf| (elf.machine, segments::sections(&elf)))?,
+        };
         Ok(Self {
             source,
             machine,
             sections,
+            has_headers,
         })
     }
 

@@ -10,9 +10,12 @@ mod inflate;
 mod links;
 mod program;
 mod readable;
+mod segments;
 mod stubs;
 mod symbols;
 mod tail_calls;
+#[cfg(test)]
+mod tests;
 
 pub use file::{ElfFile, Source};
 pub use links::{DebugLink, SupplementLink};

@@ -20,9 +20,9 @@ const NUMBERED_CLONES: [&str; 8] = [
     "part",
     "specialized",
 ];
-const PLAIN_CLONES: [&str; 3] = ["cold", "localalias", "warm"];
+const PLAIN_CLONES: [&str; 4] = ["cold", "eh", "localalias", "warm"];
 /// Of those, the ones that a function jumps to and back from, within one call.
-const PIECES: [&str; 3] = ["__part", "cold", "warm"];
+const PIECES: [&str; 4] = ["__part", "cold", "eh", "warm"];
 
 /// Demangled, and without parameter types, hashes, versions or the marks of clones.
 pub fn readable(symbol: &str) -> String {

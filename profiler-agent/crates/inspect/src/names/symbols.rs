@@ -144,7 +144,11 @@ impl Symbols {
                 is_dynamic,
                 is_outdated: version & elf::VERSYM_HIDDEN != 0,
             };
-            let section = file.sections.get(usize::from(entry.st_shndx(LittleEndian)));
+            let section = match entry.st_shndx(LittleEndian) {
+                elf::SHN_UNDEF => None,
+                number if file.has_headers => file.sections.get(usize::from(number)),
+                _ => file.section_at(symbol.address),
+            };
             let is_in_code = section.is_some_and(|section| {
                 section.has_flag(elf::SHF_EXECINSTR) && section.addresses.contains(&symbol.address)
             });
