@@ -8,7 +8,7 @@ use std::sync::Arc;
 use blazesym::symbolize::source::{Elf, Source};
 use blazesym::symbolize::{CodeInfo, Input, Symbolizer};
 use foldhash::HashMap;
-use profiler_inspect::names::dwarf::{Storage, Units, write_plain};
+use profiler_inspect::names::dwarf::{SparseInfo, Storage, Units, write_plain};
 use profiler_inspect::names::readable;
 use profiler_store::{Frame, Origin};
 
@@ -46,7 +46,13 @@ pub struct Described {
 
 impl Dwarf {
     fn new(file: &Opened, supplement: Option<&Opened>) -> Option<Self> {
-        let file = plain(file)?;
+        let mut sparse = None;
+        let file = match file.elf.storage() {
+            Storage::Compressed(_) => Opened::written(|out| {
+                SparseInfo::write(&file.elf, out.get_ref()).map(|holes| sparse = holes)
+            }),
+            _ => plain(file),
+        }?;
         let supplement = supplement.and_then(plain);
         let path = (file.elf.supplement_link()).and_then(|link| {
             Path::new("/")
@@ -55,7 +61,11 @@ impl Dwarf {
                 .map(Into::into)
         });
         Some(Self {
-            units: Units::new(file.elf.clone(), supplement.as_ref().map(|s| s.elf.clone())),
+            units: Units::new(
+                file.elf.clone(),
+                supplement.as_ref().map(|s| s.elf.clone()),
+                sparse,
+            ),
             file,
             supplement: path.zip(supplement),
             symbolizer: RefCell::new(None),
@@ -88,7 +98,15 @@ impl Dwarf {
         self.symbolizer.replace(is_read.then_some(symbolizer));
     }
 
+    /// It saves time to call this once for all the addresses that are to be described.
+    pub fn prepare(&self, addresses: impl Iterator<Item = u64>) {
+        if self.units.fill(addresses) {
+            self.load(None);
+        }
+    }
+
     pub fn describe(&self, address: u64) -> Option<Described> {
+        self.prepare([address].into_iter());
         let symbolizer = self.symbolizer.borrow();
         let found = symbolizer
             .as_ref()?

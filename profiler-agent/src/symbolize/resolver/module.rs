@@ -51,10 +51,13 @@ impl Module {
             let mut others = addresses
                 .iter()
                 .copied()
-                .filter(|&at| !is_go(at))
+                .filter(|&at| !is_go(at) && !self.program().is_stub(at))
                 .peekable();
             let dwarf = others.peek().and_then(|_| self.dwarf(cache));
-            dwarf.map_or_else(Vec::new, |dwarf| dwarf.units.split_units(others))
+            dwarf.map_or_else(Vec::new, |dwarf| {
+                dwarf.prepare(others.clone());
+                dwarf.units.split_units(others)
+            })
         });
         let wanted = self.files.next_wanted_of(&mut units);
         if wanted.is_some() {
@@ -193,7 +196,10 @@ impl Module {
 
     fn dwarf(&self, cache: &mut InflatedCache) -> Option<&Dwarf> {
         let load = || cache.get(self.files.with_dwarf()?, self.files.supplement.as_ref());
-        self.dwarf.get_or_init(load).as_deref()
+        let dwarf = self.dwarf.get_or_init(load).as_deref()?;
+        // Another module that shares it may have let go of its own descriptor.
+        dwarf.units.read_from(&self.files.with_dwarf()?.elf);
+        Some(dwarf)
     }
 
     fn go_table(&self) -> Option<GoTable<'_>> {

@@ -73,6 +73,11 @@ impl ElfFile {
 }
 
 impl Content<'_> {
+    /// Where it is in the file, if it is stored that way.
+    pub fn zlib_stream(&self) -> Option<Range<u64>> {
+        (self.format == Some(elf::ELFCOMPRESS_ZLIB)).then(|| self.stored.clone())
+    }
+
     /// Writes exactly [`Self::size`] bytes, or fails.
     pub fn write_to(&self, out: &mut impl Write) -> io::Result<()> {
         let mut stored = self.file.reader(self.stored.clone());

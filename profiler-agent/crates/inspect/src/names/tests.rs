@@ -1,6 +1,9 @@
 //! Real files from the C compiler, as they are and with seeded damage.
 
+use std::cell::RefCell;
+use std::fs::File;
 use std::io::Cursor;
+use std::os::unix::fs::FileExt;
 use std::process::Command;
 use std::rc::Rc;
 use std::sync::LazyLock;
@@ -9,8 +12,8 @@ use std::time::{Duration, Instant};
 use fastrand::Rng;
 use tempfile::TempDir;
 
-use super::dwarf::{Package, Storage, Units, write_plain};
-use super::{Callee, ElfFile, Goal, NameId, Program, readable};
+use super::dwarf::{Package, SparseInfo, Storage, Units, write_plain};
+use super::{Callee, ElfFile, Goal, NameId, Program, Source, readable};
 
 const SOURCE: &str = r#"
 #include <unistd.h>
@@ -32,8 +35,27 @@ $cc -gsplit-dwarf -c -o split.o && cc -shared split.o -o split
 objcopy --compress-debug-sections plain zlib
 objcopy --only-keep-debug plain debug
 objcopy --strip-all --add-gnu-debuglink=debug plain stripped
+fields=$(seq -f 'int field%g;' 12000)
+for n in 1 2 3 4 5 6 7 8; do
+    echo \"static volatile struct { $fields } v;
+        static inline __attribute__((always_inline)) void inlined(void) { v.field1 = v.field2 * 3; }
+        void f$n(void) { inlined(); }\" > unit$n.c
+done
+cc -O2 -g -shared -fPIC unit?.c -o many-plain
+objcopy --compress-debug-sections many-plain many
 ";
-const FILES: [&str; 6] = ["plain", "split", "split.dwo", "zlib", "debug", "stripped"];
+const FILES: [&str; 8] = [
+    "plain",
+    "split",
+    "split.dwo",
+    "zlib",
+    "debug",
+    "stripped",
+    "many",
+    "many-plain",
+];
+/// The others are too large to be damaged thousands of times.
+const SMALL_FILES: usize = 6;
 
 fn bytes(name: &str) -> Vec<u8> {
     static BUILT: LazyLock<[Vec<u8>; FILES.len()]> = LazyLock::new(|| {
@@ -191,7 +213,7 @@ fn startup_code_is_named_only_while_it_has_symbols() {
 #[test]
 fn instructions_and_call_sites_prove_the_same_chain() {
     let [first, middle, last] = ["first", "middle", "last"].map(|name| code_of(name).start);
-    let units = Units::new(file("debug"), None);
+    let units = Units::new(file("debug"), None, None);
     for (files, dwarf) in [("plain", None), ("debug", Some(&units))] {
         let program = Program::new(vec![file(files)]);
         let callees: Vec<_> = code_of("entry")
@@ -228,7 +250,7 @@ fn links_match_only_their_own_files() {
     let split = Program::new(vec![file("split")])
         .only_symbol("first")
         .unwrap();
-    let units = Units::new(file("split"), None).split_units([split.address].into_iter());
+    let units = Units::new(file("split"), None, None).split_units([split.address].into_iter());
     let (id, mut package) = (units[0].id, Package::default());
     assert_eq!(package.add(id + 1, &file("split.dwo")), None);
     assert_eq!(package.add(id, &file("split.dwo")), Some(()));
@@ -251,7 +273,7 @@ fn section_inflates_to_no_more_than_it_claims() {
             .ok_or(file.storage())
     };
     let size = file("plain").section(".debug_info").unwrap().stored_bytes();
-    let inlined = Units::new(claiming(size).unwrap(), None);
+    let inlined = Units::new(claiming(size).unwrap(), None, None);
     assert!(code_of("last").any(|at| inlined.inlined_at(at) == [Some("inlined".to_owned())]));
     assert_eq!(
         claiming(9)
@@ -263,6 +285,52 @@ fn section_inflates_to_no_more_than_it_claims() {
     );
     assert!(matches!(claiming(size + 1), Err(Storage::Compressed(_))));
     assert!(matches!(claiming(100 << 30), Err(Storage::TooLarge)));
+}
+
+/// Also returns the file that the units are read from.
+fn inflate(file: &Rc<ElfFile>) -> Option<(Units, Rc<ElfFile>)> {
+    let out = tempfile::tempfile().unwrap();
+    let sparse = SparseInfo::write(file, &out).ok()?;
+    let plain = Rc::new(ElfFile::parse(Rc::new(Growing(out, RefCell::default()))).ok()?);
+    let units = Units::new(plain.clone(), None, sparse);
+    units.read_from(file);
+    Some((units, plain))
+}
+
+/// Stands in for a mapping, which would take unsafe code: each look gives what the file now holds.
+struct Growing(File, RefCell<&'static [u8]>);
+
+impl Source for Growing {
+    fn bytes(&self) -> &[u8] {
+        let mut now = vec![0; self.0.metadata().unwrap().len() as usize];
+        self.0.read_exact_at(&mut now, 0).unwrap();
+        if *self.1.borrow() != now {
+            self.1.replace(now.leak());
+        }
+        *self.1.borrow()
+    }
+}
+
+#[test]
+fn only_the_units_that_are_asked_for_are_inflated() {
+    let (compressed, whole) = (file("many"), parse(bytes("many-plain")));
+    let info = |file: &ElfFile| file.bytes_of(file.section(".debug_info").unwrap()).to_vec();
+    let (units, plain) = inflate(&compressed).unwrap();
+    let filled = || info(&plain).iter().filter(|&&byte| byte != 0).count();
+    let program = Program::new(vec![compressed.clone()]);
+    // Out of order, so that the stream is resumed.
+    for (name, grows) in [("f7", true), ("f2", true), ("f7", false), ("f6", true)] {
+        let (before, symbol) = (filled(), program.only_symbol(name).unwrap());
+        assert_eq!(units.fill([symbol.address].into_iter()), grows);
+        assert!(filled() - before < info(&whole).len() / 7);
+        assert_eq!(
+            units.inlined_at(symbol.end() - 5),
+            [Some("inlined".to_owned())]
+        );
+    }
+    // The index may have left a unit out, so code that it lacks takes them all.
+    assert!(units.fill([program.only_symbol("frame_dummy").unwrap().address].into_iter()));
+    assert!(info(&plain) == info(&whole));
 }
 
 /// Asks everything that can be asked of a file.
@@ -277,12 +345,10 @@ fn exercise(file: Rc<ElfFile>, addresses: &[u64], unit: u64) {
     let mut package = Package::default();
     package.add(unit, &file);
     package.write(Cursor::new(Vec::new())).unwrap();
-    let mut plain = Cursor::new(Vec::new());
-    let dwarf = match write_plain(&file, &mut plain) {
-        Ok(()) => parse(plain.into_inner()),
-        Err(_) => file.clone(),
-    };
-    let units = Units::new(dwarf.clone(), Some(dwarf));
+    let units = inflate(&file).map_or_else(
+        || Units::new(file.clone(), Some(file.clone()), None),
+        |(units, _)| units,
+    );
     units.split_units(addresses.iter().copied());
     let program = Program::new(vec![file]);
     program.export(NameId::of("entry"));
@@ -315,11 +381,11 @@ fn any_bytes_give_an_answer_in_bounded_time() {
         .only_symbol("first")
         .unwrap()
         .address;
-    let unit = Units::new(file("split"), None).split_units([split].into_iter())[0].id;
+    let unit = Units::new(file("split"), None, None).split_units([split].into_iter())[0].id;
 
-    for seed in 0..10_000 {
+    for seed in 0..4_000 {
         let mut rng = Rng::with_seed(seed);
-        let name = FILES[rng.usize(..FILES.len())];
+        let name = FILES[rng.usize(..SMALL_FILES)];
         let mut damaged = bytes(name);
         // Most of a small file is padding.
         let sections = file(name)

@@ -7,6 +7,8 @@ mod entries;
 mod inlined;
 mod package;
 mod plain;
+mod resumable;
+mod sparse;
 mod units;
 mod writer;
 
@@ -14,4 +16,5 @@ pub use damage::Damage;
 pub(super) use entries::Referent;
 pub use package::Package;
 pub use plain::{Storage, write_plain};
+pub use sparse::SparseInfo;
 pub use units::{SplitUnit, Units};

@@ -85,6 +85,14 @@ impl ElfFile {
 }
 
 pub fn write_plain(file: &ElfFile, out: impl Write + Seek) -> io::Result<()> {
+    write_sections(file, out, |_, content, out| content.write_to(out))
+}
+
+pub(super) fn write_sections<W: Write + Seek>(
+    file: &ElfFile,
+    out: W,
+    mut write: impl FnMut(&str, &Content, &mut W) -> io::Result<()>,
+) -> io::Result<()> {
     if file.storage() == Storage::TooLarge {
         return Err(io::Error::other("its DWARF is too large"));
     }
@@ -95,7 +103,7 @@ pub fn write_plain(file: &ElfFile, out: impl Write + Seek) -> io::Result<()> {
         } else {
             elf::SHT_PROGBITS
         };
-        writer.add(name, kind, |out| content.write_to(out))?;
+        writer.add(name, kind, |out| write(name, &content, out))?;
     }
 
     // Where DWARF has lines but no function, blazesym gives them only inside a symbol.

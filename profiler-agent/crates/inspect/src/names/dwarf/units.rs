@@ -10,6 +10,7 @@ use gimli::{DebugInfoOffset, EndianSlice, LittleEndian, SectionId};
 use super::call_sites::CallSites;
 use super::entries::{Reference, Referent, Unit};
 use super::inlined::InlinedCalls;
+use super::sparse::SparseInfo;
 use crate::names::ElfFile;
 
 pub(super) type Reader<'a> = EndianSlice<'a, LittleEndian>;
@@ -24,6 +25,8 @@ const MAX_RANGES: usize = 4 << 20;
 pub struct Units {
     file: Rc<ElfFile>,
     supplement: Option<Rc<ElfFile>>,
+    /// Present if `file` has holes.
+    sparse: Option<RefCell<SparseInfo>>,
     /// From `.debug_aranges`.
     listed: OnceCell<Index>,
     /// From the units that it leaves out.
@@ -65,10 +68,15 @@ impl Index {
 }
 
 impl Units {
-    pub fn new(file: Rc<ElfFile>, supplement: Option<Rc<ElfFile>>) -> Self {
+    pub fn new(
+        file: Rc<ElfFile>,
+        supplement: Option<Rc<ElfFile>>,
+        sparse: Option<SparseInfo>,
+    ) -> Self {
         Self {
             file,
             supplement,
+            sparse: sparse.map(RefCell::new),
             listed: OnceCell::new(),
             unlisted: OnceCell::new(),
             is_split: OnceCell::new(),
@@ -76,6 +84,27 @@ impl Units {
             inlined_calls: RefCell::default(),
             referents: RefCell::default(),
         }
+    }
+
+    /// Holes are filled from this file, which they were left from, for as long as it is held.
+    pub fn read_from(&self, compressed: &Rc<ElfFile>) {
+        if let Some(sparse) = &self.sparse {
+            sparse.borrow_mut().read_from(Rc::downgrade(compressed));
+        }
+    }
+
+    /// Fills the holes at these addresses. Returns whether other readers must read the file anew.
+    pub fn fill(&self, addresses: impl Iterator<Item = u64>) -> bool {
+        let Some(sparse) = &self.sparse else {
+            return false;
+        };
+        let mut units: Vec<_> = addresses
+            .map(|at| Some(self.listed().find(at)?.0 as u64))
+            .collect();
+        units.sort_unstable();
+        let mut sparse = sparse.borrow_mut();
+        units.into_iter().for_each(|unit| sparse.fill(unit));
+        sparse.take_growth()
     }
 
     /// The split units that describe these addresses.
@@ -141,16 +170,25 @@ impl Units {
         dwarf
     }
 
-    fn unit_at(&self, address: u64) -> Option<DebugInfoOffset> {
-        let listed = self.listed.get_or_init(|| {
+    fn listed(&self) -> &Index {
+        self.listed.get_or_init(|| {
             let sets = self.dwarf().debug_aranges.headers().map_while(Result::ok);
             Index::new(sets.flat_map(|set| {
                 let entries = set.entries().filter_map(Result::ok);
                 entries.map(move |entry| (entry.range(), set.debug_info_offset()))
             }))
-        });
-        listed.find(address).or_else(|| {
-            let unlisted = self.unlisted.get_or_init(|| self.index_others(listed));
+        })
+    }
+
+    fn unit_at(&self, address: u64) -> Option<DebugInfoOffset> {
+        let listed = self.listed().find(address);
+        if let Some(sparse) = &self.sparse {
+            sparse.borrow_mut().fill(listed.map(|unit| unit.0 as u64));
+        }
+        listed.or_else(|| {
+            let unlisted = self
+                .unlisted
+                .get_or_init(|| self.index_others(self.listed()));
             unlisted.find(address)
         })
     }
