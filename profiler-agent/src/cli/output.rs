@@ -2,6 +2,7 @@
 
 use std::fs::{self, File, Permissions};
 use std::io::{self, ErrorKind, IsTerminal, Write};
+use std::os::fd::AsRawFd;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{FileTypeExt, PermissionsExt, fchown};
 use std::path::{Path, PathBuf};
@@ -10,8 +11,7 @@ use anyhow::{Context, Result, bail, ensure};
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use profiler_store::Profile;
 use profiler_store::format::Format;
-use rustix::fs::{Access, AtFlags, CWD, accessat};
-use tempfile::NamedTempFile;
+use rustix::fs::{Access, AtFlags, CWD, Mode, OFlags, accessat, linkat};
 
 const STDOUT: &str = "-";
 
@@ -122,7 +122,6 @@ impl Outputs {
     pub fn write(&self, profile: &Profile) -> Result<()> {
         let mut result = Ok(());
         for output in &self.outputs {
-            // Formatting first keeps the temporary file's life short.
             let mut bytes = Vec::new();
             let written = (output.format.write(profile, &mut bytes))
                 .and_then(|()| output.sink.write(&bytes, self.owner))
@@ -225,25 +224,44 @@ fn write_stream(mut stream: impl Write, bytes: &[u8]) -> io::Result<()> {
     }
 }
 
+/// Writes a file without a name and then links it, so that a kill leaves nothing behind.
 fn replace(path: &Path, bytes: &[u8], owner: Option<Owner>) -> io::Result<()> {
-    let mut temporary: NamedTempFile = tempfile::Builder::new()
-        .prefix(".profiler-")
-        .permissions(Permissions::from_mode(0o666))
-        .tempfile_in(folder_of(path))?;
-    let file = temporary.as_file_mut();
+    let mut beside = tempfile::Builder::new();
+    beside.prefix(".profiler-");
+    let flags = OFlags::TMPFILE | OFlags::WRONLY | OFlags::CLOEXEC;
+    let Ok(nameless) = rustix::fs::open(folder_of(path), flags, Mode::from_raw_mode(0o666)) else {
+        // NFS and FAT have no such files.
+        let mode = Permissions::from_mode(0o666);
+        let named = beside.permissions(mode).tempfile_in(folder_of(path))?;
+        fill(named.as_file(), path, bytes, owner)?;
+        return Ok(named.persist(path).map(drop)?);
+    };
+    let file = File::from(nameless);
+    fill(&file, path, bytes, owner)?;
+    let own = format!("/proc/self/fd/{}", file.as_raw_fd());
+    let link = |to: &Path| Ok(linkat(CWD, &own, CWD, to, AtFlags::SYMLINK_FOLLOW)?);
+    match link(path) {
+        // Only a rename replaces a file, and it needs a name to start from.
+        Err::<_, io::Error>(error) if error.kind() == ErrorKind::AlreadyExists => {
+            Ok(beside.make_in(folder_of(path), link)?.persist(path)?)
+        }
+        result => result,
+    }
+}
+
+/// Makes `file` fit to take the place of `path`.
+fn fill(mut file: &File, path: &Path, bytes: &[u8], owner: Option<Owner>) -> io::Result<()> {
     if let Ok(old) = fs::metadata(path) {
         file.set_permissions(Permissions::from_mode(old.permissions().mode() & 0o777))?;
     }
     if let Some(Owner { uid, gid }) = owner
-        && let Err(error) = fchown(&*file, Some(uid), Some(gid))
+        && let Err(error) = fchown(file, Some(uid), Some(gid))
     {
         // Some file systems have no owners, and the profile matters more.
         log::warn!("cannot give {} to user {uid}: {error}", path.display());
     }
     file.write_all(bytes)?;
-    file.sync_all()?;
-    temporary.persist(path)?;
-    Ok(())
+    file.sync_all()
 }
 
 fn folder_of(absolute: &Path) -> &Path {
@@ -252,10 +270,9 @@ fn folder_of(absolute: &Path) -> &Path {
 
 #[cfg(test)]
 mod tests {
-    use std::os::fd::AsRawFd;
     use std::os::unix::fs::symlink;
 
-    use rustix::fs::Mode;
+    use tempfile::NamedTempFile;
 
     use super::*;
 
@@ -314,6 +331,19 @@ mod tests {
         assert_eq!(io::read_to_string(old.as_file()).unwrap(), "old");
         assert_eq!(fs::read_to_string(&old).unwrap(), EMPTY_TABLE);
         assert_eq!(mode(old.path()), 0o600);
+    }
+
+    #[test]
+    fn new_file_never_has_another_name() {
+        use rustix::fs::inotify::{self, CreateFlags, WatchFlags};
+        let dir = tempfile::tempdir().unwrap();
+        let events = inotify::init(CreateFlags::NONBLOCK).unwrap();
+        inotify::add_watch(&events, dir.path(), WatchFlags::CREATE).unwrap();
+        write_table(&dir.path().join("a")).unwrap();
+        let mut buffer = [std::mem::MaybeUninit::uninit(); 1024];
+        let mut events = inotify::Reader::new(events, &mut buffer);
+        assert_eq!(events.next().unwrap().file_name(), Some(c"a"));
+        assert!(events.next().is_err());
     }
 
     #[test]
