@@ -2,8 +2,16 @@
 
 use std::sync::Arc;
 
+use indexmap::map::Entry;
+
 use crate::intern::{Map, Set, intern};
 use crate::{Labels, Location, Profile, Sample, Weight};
+
+/// A sample's entry in a table that is partly empty, and the allocation of its stack.
+const SAMPLE_BYTES: usize = 128;
+const LABEL_BYTES: usize = 96;
+/// A location, a function or a label set, with its texts.
+pub(crate) const NAMED_BYTES: usize = 400;
 
 /// Builds a profile in which equal locations, label sets and stacks appear once.
 #[derive(Debug, Default)]
@@ -15,6 +23,8 @@ pub struct ProfileBuilder {
     label_sets: Set<Arc<Labels>>,
     samples: Map<SampleKey, Weight>,
     lost: Weight,
+    /// What the stacks and label sets hold.
+    heap_bytes: usize,
 }
 
 #[derive(Debug, PartialEq, Eq, Hash)]
@@ -37,7 +47,7 @@ impl ProfileBuilder {
     }
 
     /// Prepares to add samples whose indexes point into these tables.
-    pub(crate) fn remap<'a>(
+    fn remap<'a>(
         &'a mut self,
         locations: &'a [Arc<Location>],
         label_sets: &'a [Arc<Labels>],
@@ -69,7 +79,10 @@ impl ProfileBuilder {
 
     /// The index of `labels`, for [`Self::add_sample`].
     pub fn intern_labels(&mut self, labels: Arc<Labels>) -> u32 {
-        intern(&mut self.label_sets, labels)
+        let bytes = labels.len() * LABEL_BYTES;
+        let (index, is_new) = self.label_sets.insert_full(labels);
+        self.heap_bytes += if is_new { bytes } else { 0 };
+        index as u32
     }
 
     /// Adds a sample whose indexes came from this builder.
@@ -79,7 +92,17 @@ impl ProfileBuilder {
             stack: sample.stack,
             truncated: sample.truncated,
         };
-        *self.samples.entry(key).or_default() += sample.weight;
+        let entry = self.samples.entry(key);
+        if let Entry::Vacant(new) = &entry {
+            self.heap_bytes += size_of_val(&new.key().stack[..]);
+        }
+        *entry.or_default() += sample.weight;
+    }
+
+    /// An estimate of the memory held.
+    pub fn bytes(&self) -> usize {
+        let named = self.locations.len() + self.label_sets.len();
+        self.heap_bytes + self.samples.len() * SAMPLE_BYTES + named * NAMED_BYTES
     }
 
     pub fn build(self) -> Profile {
@@ -103,7 +126,7 @@ impl ProfileBuilder {
 }
 
 /// Hashes each location and label set once, and only if a sample uses it.
-pub(crate) struct Remap<'a> {
+struct Remap<'a> {
     builder: &'a mut ProfileBuilder,
     locations: &'a [Arc<Location>],
     label_sets: &'a [Arc<Labels>],

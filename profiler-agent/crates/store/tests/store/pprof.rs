@@ -7,7 +7,7 @@ use flate2::write::GzEncoder;
 use profiler_store::Profile;
 use profiler_store::format::{Format, MAX_PPROF_BYTES, PprofError, read_pprof};
 
-use crate::profiles::{bytes, contents, random};
+use crate::profiles::{bytes, contents, parse, random};
 
 fn uncompressed(profile: &Profile) -> Vec<u8> {
     let mut plain = Vec::new();
@@ -76,4 +76,25 @@ fn file_that_inflates_without_end_is_refused() {
         .unwrap()
         .repeat(100 * (MAX_PPROF_BYTES >> 20));
     assert!(matches!(read_pprof(&bomb), Err(PprofError::TooLarge)));
+}
+
+#[test]
+fn small_file_that_stands_for_gigabytes_is_refused() {
+    let sound = bytes(Format::Pprof, &parse(&[("app;main", 1)]));
+    let mut plain = Vec::new();
+    std::io::copy(&mut flate2::read::GzDecoder::new(&sound[..]), &mut plain).unwrap();
+    // Empty functions, and one sample of two million frames.
+    let functions = [0x2a, 0].repeat(2 << 20);
+    let sample = [
+        &[0x12, 0x85, 0x80, 0x80, 0x01, 0x0a, 0x80, 0x80, 0x80, 0x01][..],
+        &[1; 2 << 20],
+    ]
+    .concat();
+    for (tail, complaint) in [
+        (functions, "512 MiB of memory"),
+        (sample, "larger than 1 MiB"),
+    ] {
+        let error = read_pprof(&[&plain[..], &tail].concat()).unwrap_err();
+        assert!(error.to_string().contains(complaint), "{error}");
+    }
 }

@@ -1,11 +1,13 @@
 //! From pprof, ours or anyone's, to our model.
 
+use std::borrow::Cow;
 use std::io::{self, Read};
 use std::sync::Arc;
 
 use flate2::read::MultiGzDecoder;
 use foldhash::HashMap;
 use prost::Message;
+use prost::encoding::{DecodeContext, decode_key, skip_field};
 
 use super::{KERNEL_START, ORIGIN_MARKS, implied_origin, parse_lost_comment, wire};
 use crate::format::text::truncation_reason;
@@ -15,6 +17,15 @@ use crate::{Frame, Labels, Location, Module, Profile, ProfileBuilder, Sample, Sp
 pub const MAX_PPROF_BYTES: usize = 128 << 20;
 /// Bounds the growth of a stack when its inlined frames are spelled out.
 const MAX_LINES_PER_LOCATION: usize = 1024;
+/// The most that a profile may take once it is read.
+const MAX_MEMORY_BYTES: usize = 512 << 20;
+/// The longest encoding of one sample or location.
+const MAX_ENTRY_BYTES: usize = 1 << 20;
+/// Longer texts are cut.
+const MAX_TEXT_BYTES: usize = 64 << 10;
+/// What a location, function or mapping takes while it is read, and a line or text beside its bytes.
+const ENTRY_BYTES: usize = 256;
+const PART_BYTES: usize = 80;
 const GZIP_MAGIC: [u8; 2] = [0x1f, 0x8b];
 
 #[derive(Debug, thiserror::Error)]
@@ -23,6 +34,10 @@ pub enum PprofError {
     Gzip(#[source] io::Error),
     #[error("it holds more than {} MiB", MAX_PPROF_BYTES >> 20)]
     TooLarge,
+    #[error("it would take more than {} MiB of memory", MAX_MEMORY_BYTES >> 20)]
+    TooComplex,
+    #[error("one of its samples or locations is larger than {} MiB", MAX_ENTRY_BYTES >> 20)]
+    EntryTooLarge,
     #[error("it is not a pprof profile")]
     Decode(#[from] prost::DecodeError),
     #[error("it is not a profile of time: its values are [{0}]")]
@@ -39,12 +54,14 @@ type Result<T> = std::result::Result<T, PprofError>;
 
 /// Reads a profile of time. The format allows it to be gzipped or not.
 pub fn read_pprof(bytes: &[u8]) -> Result<Profile> {
-    let mut file = decode(bytes)?;
+    let bytes = inflate(bytes)?;
+    let mut allowance = Allowance(MAX_MEMORY_BYTES);
+    let mut file = tables(&bytes, &mut allowance)?;
     let strings = std::mem::take(&mut file.strings).into_iter();
+    let text =
+        |text: Vec<u8>| String::from_utf8_lossy(&text[..text.len().min(MAX_TEXT_BYTES)]).into();
     let reader = Reader {
-        strings: strings
-            .map(|text| String::from_utf8_lossy(&text).into())
-            .collect(),
+        strings: strings.map(text).collect(),
         mappings: file.mappings.iter().map(|m| (m.id, m)).collect(),
         functions: file.functions.iter().map(|f| (f.id, f)).collect(),
     };
@@ -58,28 +75,42 @@ pub fn read_pprof(bytes: &[u8]) -> Result<Profile> {
             [frame] if entry.address == 0 => truncation_reason(&frame.function),
             _ => None,
         };
+        let frames = location.frames.len().max(1);
         let meaning = match reason {
             Some(reason) => Entry::Truncation(reason.into()),
-            None => Entry::Location(builder.intern_location(location.into())),
+            None => Entry::Location(builder.intern_location(location.into()), frames),
         };
         entries.insert(entry.id, meaning);
     }
-    for sample in &file.samples {
-        let (mut stack, mut truncated) = (Vec::with_capacity(sample.location_ids.len()), None);
-        for &id in &sample.location_ids {
-            match entries.get(&id).ok_or(missing("location", id))? {
-                Entry::Location(index) => stack.push(*index),
-                Entry::Truncation(reason) => truncated = Some(Arc::clone(reason)),
-            }
+    each_field(&bytes, |tag, field| {
+        if tag != wire::SAMPLES {
+            return Ok(());
         }
-        let labels = builder.intern_labels(reader.labels(&sample.labels)?.into());
-        builder.add_sample(Sample {
-            labels,
-            stack,
-            truncated,
-            weight: columns.weight(&sample.values)?,
-        });
-    }
+        for sample in wire::Profile::decode(field)?.samples {
+            let (mut stack, mut truncated) = (Vec::with_capacity(sample.location_ids.len()), None);
+            let mut calls = 0;
+            for &id in &sample.location_ids {
+                match entries.get(&id).ok_or(missing("location", id))? {
+                    Entry::Location(index, frames) => {
+                        stack.push(*index);
+                        calls += frames;
+                    }
+                    Entry::Truncation(reason) => truncated = Some(Arc::clone(reason)),
+                }
+            }
+            let before = builder.bytes();
+            let labels = builder.intern_labels(reader.labels(&sample.labels)?.into());
+            builder.add_sample(Sample {
+                labels,
+                stack,
+                truncated,
+                weight: columns.weight(&sample.values)?,
+            });
+            // Whoever reads the profile spells out its inlined frames.
+            allowance.spend((builder.bytes() - before).max(calls * size_of::<u32>()))?;
+        }
+        Ok(())
+    })?;
 
     let comments = file.comments.iter().map(|&index| reader.string(index));
     let lost = comments.map(|text| Ok(parse_lost_comment(text?).unwrap_or_default()));
@@ -92,18 +123,60 @@ pub fn read_pprof(bytes: &[u8]) -> Result<Profile> {
     })
 }
 
-fn decode(file: &[u8]) -> Result<wire::Profile> {
-    let mut inflated = Vec::new();
-    let mut bytes = file;
-    if bytes.starts_with(&GZIP_MAGIC) {
-        let mut gzip = MultiGzDecoder::new(bytes).take(MAX_PPROF_BYTES as u64 + 1);
+fn inflate(file: &[u8]) -> Result<Cow<'_, [u8]>> {
+    let mut bytes = Cow::Borrowed(file);
+    if file.starts_with(&GZIP_MAGIC) {
+        let mut gzip = MultiGzDecoder::new(file).take(MAX_PPROF_BYTES as u64 + 1);
+        let mut inflated = Vec::new();
         gzip.read_to_end(&mut inflated).map_err(PprofError::Gzip)?;
-        bytes = &inflated;
+        bytes = inflated.into();
     }
     if bytes.len() > MAX_PPROF_BYTES {
         return Err(PprofError::TooLarge);
     }
-    Ok(wire::Profile::decode(bytes)?)
+    Ok(bytes)
+}
+
+/// The memory that may still be taken. Two bytes of a file can stand for hundreds.
+struct Allowance(usize);
+
+impl Allowance {
+    fn spend(&mut self, bytes: usize) -> Result<()> {
+        self.0 = self.0.checked_sub(bytes).ok_or(PprofError::TooComplex)?;
+        Ok(())
+    }
+}
+
+/// Gives `visit` the tag and the encoding of each field, so that it is decoded alone.
+fn each_field(mut bytes: &[u8], mut visit: impl FnMut(u32, &[u8]) -> Result<()>) -> Result<()> {
+    while !bytes.is_empty() {
+        let start = bytes;
+        let (tag, wire_type) = decode_key(&mut bytes)?;
+        skip_field(wire_type, tag, &mut bytes, DecodeContext::default())?;
+        let field = &start[..start.len() - bytes.len()];
+        if field.len() > MAX_ENTRY_BYTES && tag != wire::STRINGS {
+            return Err(PprofError::EntryTooLarge);
+        }
+        visit(tag, field)?;
+    }
+    Ok(())
+}
+
+/// All but the samples.
+fn tables(bytes: &[u8], allowance: &mut Allowance) -> Result<wire::Profile> {
+    let mut file = wire::Profile::default();
+    each_field(bytes, |tag, field| {
+        if tag == wire::SAMPLES {
+            return Ok(());
+        }
+        let (locations, comments) = (file.locations.len(), file.comments.len());
+        file.merge(field)?;
+        let lines = file.locations[locations..].iter().map(|at| at.lines.len());
+        let parts = lines.sum::<usize>() + file.comments.len() - comments;
+        let own = if tag == wire::STRINGS { 0 } else { ENTRY_BYTES };
+        allowance.spend(own + (1 + parts) * PART_BYTES + field.len())
+    })?;
+    Ok(file)
 }
 
 fn missing(table: &'static str, id: u64) -> PprofError {
@@ -116,7 +189,8 @@ fn unsigned(value: i64) -> Result<u64> {
 
 /// What a location's ID stands for.
 enum Entry {
-    Location(u32),
+    /// Its index, and its number of calls.
+    Location(u32, usize),
     Truncation(Arc<str>),
 }
 

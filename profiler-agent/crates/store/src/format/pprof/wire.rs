@@ -4,6 +4,10 @@
 
 use prost::Message;
 
+/// Tags of [`Profile`].
+pub const SAMPLES: u32 = 2;
+pub const STRINGS: u32 = 6;
+
 #[derive(Message)]
 pub struct Profile {
     #[prost(message, repeated, tag = "1")]
