@@ -10,8 +10,11 @@ fn main() -> Result<(), Box<dyn Error>> {
     let descriptors = protox::compile(["profiler/v1/profiler.proto"], ["proto"])?;
     let out = PathBuf::from(std::env::var("OUT_DIR")?);
     std::fs::write(out.join("descriptors.bin"), descriptors.encode_to_vec())?;
+    let mut messages = tonic_prost_build::Config::new();
+    messages.enable_type_names();
     tonic_prost_build::configure()
         .btree_map(".")
-        .compile_fds(descriptors)?;
+        .build_client(false)
+        .compile_fds_with_config(descriptors, messages)?;
     Ok(())
 }

@@ -7,11 +7,12 @@ use std::time::{Duration, SystemTime};
 
 use anyhow::{Result, ensure};
 use profiler_store::{
-    CappedSeries, MemoryStore, Retention, Snapshot, WINDOW_NANOS, Weight, label, window_start,
+    CappedSeries, ProfileType, Snapshot, Status, Store, WINDOW_NANOS, Weight, label, window_start,
 };
 use tokio::sync::{oneshot, watch};
 
 use crate::collect::{Collector, Health};
+use crate::sys;
 
 const QUEUE_LENGTH: usize = 256;
 /// How long a question waits for the collector.
@@ -27,8 +28,7 @@ pub struct Totals {
     pub health: Health,
     pub services: CappedSeries,
     pub lost: Weight,
-    pub store_bytes: usize,
-    pub oldest_unix_nanos: Option<i64>,
+    pub store: Status,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -38,23 +38,24 @@ pub struct Unavailable;
 type Question = Box<dyn FnOnce(&Keeper) + Send>;
 
 /// A handle on the thread, which ends when the last handle is dropped or the collector fails.
+/// Either way it saves the open window.
 #[derive(Clone)]
 pub struct History {
     questions: SyncSender<Question>,
-    heartbeat: watch::Receiver<()>,
+    heartbeat: watch::Receiver<i64>,
 }
 
 impl History {
     pub fn start(
         collector: Collector,
-        retention: Retention,
+        store: Store,
         max_series: usize,
     ) -> io::Result<(Self, JoinHandle<Result<()>>)> {
         let (questions, queue) = mpsc::sync_channel(QUEUE_LENGTH);
-        let (beat, heartbeat) = watch::channel(());
+        let (beat, heartbeat) = watch::channel(window_start(now_unix_nanos()));
         let keeper = Keeper {
             collector,
-            store: MemoryStore::new(retention),
+            store,
             services: CappedSeries::new(label::SERVICE_NAME, max_series),
             lost: Weight::default(),
         };
@@ -69,8 +70,9 @@ impl History {
         ))
     }
 
-    /// Changes at least once a window while all is well, and closes when the thread ends.
-    pub fn heartbeat(&self) -> watch::Receiver<()> {
+    /// The start of the open window. It is sent at least once a window while all is well, and closes
+    /// when the thread ends.
+    pub fn heartbeat(&self) -> watch::Receiver<i64> {
         self.heartbeat.clone()
     }
 
@@ -96,13 +98,21 @@ impl History {
 
 struct Keeper {
     collector: Collector,
-    store: MemoryStore,
+    store: Store,
     services: CappedSeries,
     lost: Weight,
 }
 
 impl Keeper {
-    fn run(mut self, queue: &Receiver<Question>, beat: &watch::Sender<()>) -> Result<()> {
+    fn run(mut self, queue: &Receiver<Question>, beat: &watch::Sender<i64>) -> Result<()> {
+        // Opening the store may have turned a journal into a block.
+        sys::release_free_memory();
+        let ended = self.serve(queue, beat);
+        self.store.close_windows()?;
+        ended
+    }
+
+    fn serve(&mut self, queue: &Receiver<Question>, beat: &watch::Sender<i64>) -> Result<()> {
         let mut drained_until = now_unix_nanos();
         loop {
             // The clamp keeps the beat when the clock is set back.
@@ -111,25 +121,29 @@ impl Keeper {
             let first = match queue.recv_timeout(wait) {
                 Ok(question) => Some(question),
                 Err(RecvTimeoutError::Timeout) => None,
-                Err(RecvTimeoutError::Disconnected) => return Ok(()),
+                Err(RecvTimeoutError::Disconnected) => return self.drain().map(drop),
             };
             // One drain serves all who are waiting.
             let waiting = queue.try_iter().take(QUEUE_LENGTH);
             let questions: Vec<Question> = first.into_iter().chain(waiting).collect();
-            drained_until = now_unix_nanos();
-            self.drain()?;
-            beat.send_replace(());
-            questions.into_iter().for_each(|question| question(&self));
+            drained_until = self.drain()?;
+            beat.send_replace(window_start(drained_until));
+            questions.into_iter().for_each(|question| question(self));
         }
     }
 
-    fn drain(&mut self) -> Result<()> {
+    /// Returns the time up to which it has stored all samples.
+    fn drain(&mut self) -> Result<i64> {
         let profile = self.collector.drain()?;
         ensure!(self.collector.health().running, "the collector has stopped");
-        self.store.append(&profile);
+        let held = self.store.status().memory_bytes;
+        self.store.append(&ProfileType::CPU, &profile)?;
+        if self.store.status().memory_bytes < held {
+            sys::release_free_memory();
+        }
         self.services.add(&profile);
         self.lost += profile.lost;
-        Ok(())
+        Ok(profile.end_unix_nanos())
     }
 
     fn totals(&self) -> Totals {
@@ -137,8 +151,7 @@ impl Keeper {
             health: self.collector.health(),
             services: self.services.clone(),
             lost: self.lost,
-            store_bytes: self.store.bytes(),
-            oldest_unix_nanos: self.store.oldest_unix_nanos(),
+            store: self.store.status(),
         }
     }
 }

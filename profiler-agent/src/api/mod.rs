@@ -2,6 +2,8 @@
 
 mod convert;
 
+pub use convert::{cut, duration, nanos, timestamp, unix_nanos};
+
 use std::net::{Ipv4Addr, SocketAddr, SocketAddrV4};
 
 tonic::include_proto!("profiler.v1");

@@ -3,17 +3,14 @@
 use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::process::ExitCode;
-use std::time::Duration;
 
-use anyhow::{Result, anyhow, ensure};
-use bytesize::ByteSize;
+use anyhow::{Result, anyhow};
 use clap::builder::BoolishValueParser;
 use clap::value_parser;
-use profiler_store::{Retention, WINDOW_NANOS};
 
 use super::config::Configured;
-use super::duration::parse_duration;
 use super::runtime::{self, StopSignals};
+use super::storage::StorageFlags;
 use crate::collect::{Collector, MAX_FREQUENCY, Scope, Settings};
 use crate::history::History;
 use crate::labels::LabelOptions;
@@ -29,7 +26,7 @@ pub struct Flags {
     #[arg(long, env = "PROFILER_LISTEN", value_name = "IP:PORT", default_value_t = api::DEFAULT_ADDRESS)]
     listen: SocketAddr,
 
-    /// The directory that holds the token
+    /// The directory that holds the history and the token
     #[arg(long, env = "PROFILER_DATA_DIR", value_name = "DIR", default_value = DEFAULT_DATA_DIR)]
     data_dir: PathBuf,
 
@@ -61,25 +58,8 @@ pub struct Flags {
     )]
     cgroup: Option<PathBuf>,
 
-    /// How long to keep samples
-    #[arg(
-        long,
-        env = "PROFILER_RETENTION",
-        value_name = "DURATION",
-        default_value = "15m"
-    )]
-    #[arg(value_parser = parse_retention)]
-    retention: Duration,
-
-    /// The most memory for samples: beyond it the oldest go
-    #[arg(
-        long,
-        env = "PROFILER_RETENTION_SIZE",
-        value_name = "SIZE",
-        default_value = "32MiB"
-    )]
-    #[arg(value_parser = parse_retention_size)]
-    retention_size: usize,
+    #[command(flatten)]
+    storage: StorageFlags,
 
     /// The most series of CPU time in /metrics: further services are summed as `other`
     #[arg(
@@ -100,23 +80,6 @@ pub struct Flags {
 
     #[command(flatten)]
     debug: DebugOptions,
-}
-
-fn parse_retention(text: &str) -> Result<Duration> {
-    let age = parse_duration(text)?;
-    ensure!(
-        age.as_nanos() >= WINDOW_NANOS as u128,
-        "it must be at least 10s"
-    );
-    Ok(age)
-}
-
-fn parse_retention_size(text: &str) -> Result<usize> {
-    let size: ByteSize = text
-        .parse()
-        .map_err(|_| anyhow!("expected a size such as 64MiB"))?;
-    ensure!(size >= ByteSize::mib(1), "it must be at least 1MiB");
-    Ok(size.as_u64().try_into()?)
 }
 
 impl Flags {
@@ -165,11 +128,8 @@ pub fn run(args: Args) -> Result<ExitCode> {
         let collector = Collector::start(flags.settings())?;
         let token = (!flags.no_auth).then(|| Token::read_or_create(&flags.data_dir));
         let token = token.transpose()?;
-        let retention = Retention {
-            age: flags.retention,
-            bytes: flags.retention_size,
-        };
-        let (history, keeper) = History::start(collector, retention, flags.max_series.into())?;
+        let store = flags.storage.open(&flags.data_dir)?;
+        let (history, keeper) = History::start(collector, store, flags.max_series.into())?;
         flags.announce(listener.local_addr()?);
         tokio::select! {
             served = server::serve(listener, history, token) => served?,

@@ -4,17 +4,24 @@ use std::net::IpAddr;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use anyhow::{Result, anyhow, ensure};
-use profiler_store::format::printable;
+use anyhow::{Context, Result, anyhow, ensure};
+use profiler_store::Profile;
+use profiler_store::format::{printable, read_pprof};
+use prost::Message;
+use tonic::client::Grpc;
+use tonic::codegen::tokio_stream::StreamExt;
 use tonic::metadata::AsciiMetadataValue;
 use tonic::transport::{Channel, Endpoint, Uri};
-use tonic::{Code, Request, Response, Status};
+use tonic::{Code, Request, Status};
+use tonic_prost::ProstCodec;
 
-use crate::api::{self, profiler_client::ProfilerClient};
+use crate::answer::Question;
+use crate::api::{self, profiler_server::SERVICE_NAME};
 use crate::token::{DEFAULT_DATA_DIR, Token};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
-const CALL_TIMEOUT: Duration = Duration::from_secs(30);
+/// Longer than the agent gives a query, whose own error says more.
+const CALL_TIMEOUT: Duration = Duration::from_secs(60);
 
 #[derive(clap::Args, Debug)]
 pub struct ClientArgs {
@@ -47,11 +54,8 @@ impl ClientArgs {
             // The agent may need no token, so this is an error only once it asks for one.
             None => local_token(endpoint.uri()),
         };
-        let endpoint = endpoint
-            .connect_timeout(CONNECT_TIMEOUT)
-            .timeout(CALL_TIMEOUT);
         Ok(Client {
-            stub: ProfilerClient::new(endpoint.connect_lazy()),
+            channel: endpoint.connect_timeout(CONNECT_TIMEOUT).connect_lazy(),
             server: self.server.clone(),
             token,
         })
@@ -74,32 +78,53 @@ fn local_token(server: &Uri) -> Result<(Token, PathBuf)> {
 }
 
 pub struct Client {
-    stub: ProfilerClient<Channel>,
+    channel: Channel,
     server: String,
     /// The token and its file, or why there is none.
     token: Result<(Token, PathBuf)>,
 }
 
 impl Client {
-    /// Sends `message` with the token through `method`, and explains a failure.
-    pub async fn call<M, R>(
-        &self,
-        message: M,
-        method: impl AsyncFnOnce(
-            &mut ProfilerClient<Channel>,
-            Request<M>,
-        ) -> Result<Response<R>, Status>,
-    ) -> Result<R> {
+    pub async fn ask<Q: Question>(&self, question: Q) -> Result<Q::Answer> {
+        let answer = self.call(Q::METHOD, question).await?.pop();
+        answer.with_context(|| format!("{} gave no answer", self.server))
+    }
+
+    /// The selected samples, and what they rest on.
+    pub async fn profile(&self, selection: api::Selection) -> Result<(Profile, api::Coverage)> {
+        let selection = Some(selection);
+        let pieces: Vec<api::PprofResponse> =
+            self.call("Pprof", api::PprofRequest { selection }).await?;
+        let coverage = pieces.first().and_then(|piece| piece.coverage);
+        let file = Vec::from_iter(pieces.into_iter().flat_map(|piece| piece.data));
+        let profile = read_pprof(&file);
+        let profile =
+            profile.with_context(|| format!("cannot read the profile from {}", self.server))?;
+        Ok((profile, coverage.unwrap_or_default()))
+    }
+
+    /// Every response to `message`. On the wire, one response is a stream of one.
+    async fn call<M, R>(&self, method: &str, message: M) -> Result<Vec<R>>
+    where
+        M: Message + 'static,
+        R: Message + Default + 'static,
+    {
         let mut request = Request::new(message);
         if let Ok((token, _)) = &self.token {
             let mut value: AsciiMetadataValue = token.bearer().try_into()?;
             value.set_sensitive(true);
             request.metadata_mut().insert("authorization", value);
         }
-        let response = method(&mut self.stub.clone(), request).await;
-        response
-            .map(Response::into_inner)
-            .map_err(|status| self.explain(&status))
+        let path = format!("/{SERVICE_NAME}/{method}").try_into()?;
+        let mut grpc = Grpc::new(self.channel.clone());
+        grpc.ready().await?;
+        let responses = async {
+            let stream = grpc.server_streaming(request, path, ProstCodec::default());
+            stream.await?.into_inner().collect::<Result<_, _>>().await
+        };
+        let responses = tokio::time::timeout(CALL_TIMEOUT, responses).await;
+        let responses = responses.with_context(|| format!("{} does not answer", self.server))?;
+        responses.map_err(|status| self.explain(&status))
     }
 
     fn explain(&self, status: &Status) -> anyhow::Error {

@@ -3,21 +3,26 @@
 mod agent;
 mod client;
 mod config;
+mod diff;
 mod doctor;
 mod duration;
+mod input;
 pub mod output;
 mod progress;
 mod record;
 mod report;
 mod runtime;
 mod screen;
+mod show;
+mod storage;
+mod time;
 mod top;
 
 use std::io::{self, Write};
 use std::process::ExitCode;
 
 use anyhow::Result;
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
 use log::Level;
 
 #[derive(Parser)]
@@ -34,11 +39,17 @@ enum Command {
     Worker,
     /// Profile without end, and serve the result over gRPC and to Prometheus
     Agent(agent::Args),
-    /// Show an agent's hottest functions or stacks
+    /// Show the hottest functions or stacks of an agent or a saved profile
     Top(top::Args),
     Doctor(doctor::Args),
-    /// Show a saved profile in any format, and name its frames after the fact
+    /// Show an agent's history or a saved profile in any format, and name frames after the fact
     Report(report::Args),
+    /// Show what changed between two time ranges, selectors or saved profiles
+    Diff(diff::Args),
+    /// Print a script that completes these commands in a shell
+    Completions {
+        shell: clap_complete::Shell,
+    },
 }
 
 impl Command {
@@ -50,6 +61,13 @@ impl Command {
             Self::Top(args) => top::run(args),
             Self::Doctor(args) => doctor::run(args),
             Self::Report(args) => report::run(args),
+            Self::Diff(args) => diff::run(args),
+            Self::Completions { shell } => {
+                let mut script = Vec::new();
+                clap_complete::generate(shell, &mut Cli::command(), "profiler", &mut script);
+                output::print(&script)?;
+                Ok(ExitCode::SUCCESS)
+            }
         }
     }
 

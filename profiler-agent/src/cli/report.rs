@@ -1,55 +1,51 @@
-//! `profiler report`: a saved profile, in any format and with better names.
+//! `profiler report`: a selection of an agent's history or of a saved profile, in any format.
 
-use std::fs::File;
-use std::io::{self, Read};
-use std::ops::ControlFlow;
-use std::path::{Path, PathBuf};
+use std::io;
+use std::path::PathBuf;
 use std::process::ExitCode;
 
-use anyhow::{Context, Result};
-use profiler_store::Profile;
-use profiler_store::format::{Format, MAX_PPROF_BYTES, read_pprof};
+use anyhow::Result;
 
+use super::input::{InputArgs, select};
 use super::output::OutputArgs;
-use super::progress::Downloads;
-use crate::symbolize::{DebugOptions, name_profile};
+use super::runtime;
+use super::show::write_coverage;
+use super::top::View;
 
 #[derive(clap::Args, Debug)]
+#[command(mut_group("OutputArgs", |group| group.conflicts_with("View")))]
 pub struct Args {
-    /// A pprof file, or `-` for standard input
-    file: PathBuf,
+    /// A pprof file to read instead of an agent, or `-` for standard input
+    file: Option<PathBuf>,
 
     #[command(flatten)]
     output: OutputArgs,
 
     #[command(flatten)]
-    debug: DebugOptions,
+    view: View,
+
+    #[command(flatten)]
+    input: InputArgs,
 }
 
-pub fn run(mut args: Args) -> Result<ExitCode> {
-    if args.output.output.is_empty() {
-        args.output.format.get_or_insert(Format::Table);
-    }
+pub fn run(args: Args) -> Result<ExitCode> {
     let outputs = args.output.check(None)?;
-    let profile =
-        read(&args.file).with_context(|| format!("cannot read {}", args.file.display()))?;
-    let mut downloads = Downloads::default();
-    let profile = name_profile(profile, &args.debug, &mut move |progress| {
-        downloads.show(&progress);
-        ControlFlow::Continue(())
+    runtime::block_on(async {
+        if outputs.is_empty() {
+            return args.view.print(&args.input, args.file).await;
+        }
+        if args.file.is_some() {
+            args.input.refuse_range()?;
+        }
+        let selection = args.input.selection()?;
+        let loaded = args.input.load(args.file.as_deref(), &selection).await?;
+        let (profile, coverage) = select(&loaded, selection)?;
+        outputs.write(&profile)?;
+        if args.file.is_none() {
+            // The outputs are written, and matter more.
+            let _ = write_coverage(coverage, Some(profile.total().into()), &mut io::stderr());
+        }
+        Ok(())
     })?;
-    outputs.write(&profile)?;
     Ok(ExitCode::SUCCESS)
-}
-
-fn read(path: &Path) -> Result<Profile> {
-    let source: Box<dyn Read> = match path.to_str() {
-        Some("-") => Box::new(io::stdin()),
-        _ => Box::new(File::open(path)?),
-    };
-    let mut bytes = Vec::new();
-    source
-        .take(MAX_PPROF_BYTES as u64 + 1)
-        .read_to_end(&mut bytes)?;
-    Ok(read_pprof(&bytes)?)
 }

@@ -1,38 +1,29 @@
-//! `profiler top`: an agent's hottest functions or stacks.
+//! `profiler top`: the hottest functions or stacks of an agent or a file.
 
-use std::io::{self, IsTerminal, Write};
+use std::io::{self, IsTerminal};
+use std::path::PathBuf;
 use std::process::ExitCode;
 use std::time::Duration;
 
 use anyhow::Result;
 use clap::value_parser;
-use profiler_store::format::{origin_suffix, printable, truncation_frame, write_table};
-use profiler_store::{Call, Selector, Weight, label};
+use profiler_store::format::write_table;
 
-use super::client::{Client, ClientArgs};
 use super::duration::parse_duration;
+use super::input::{Input, InputArgs};
 use super::output::print;
 use super::runtime::{self, StopSignals};
 use super::screen::Screen;
+use super::show::{json, write_calls, write_coverage, write_stacks};
 use crate::api;
 
 #[derive(clap::Args, Debug)]
 pub struct Args {
-    /// Only the samples with these labels, as in '{service_name="api"}'
-    #[arg(long, value_parser = parse_selector)]
-    selector: Option<String>,
+    /// A pprof file to read instead of an agent, or `-` for standard input
+    file: Option<PathBuf>,
 
-    /// How far back to look
-    #[arg(long, value_name = "DURATION", default_value = "5m", value_parser = parse_duration)]
-    since: Duration,
-
-    /// List whole stacks instead of functions
-    #[arg(long)]
-    stacks: bool,
-
-    /// The most entries to list [default: 20, or a screenful]
-    #[arg(short = 'n', long, value_name = "N", value_parser = value_parser!(u32).range(1..))]
-    limit: Option<u32>,
+    #[command(flatten)]
+    view: View,
 
     /// The time between updates on a terminal
     #[arg(long, value_name = "DURATION", default_value = "2s", value_parser = parse_duration)]
@@ -43,38 +34,70 @@ pub struct Args {
     once: bool,
 
     #[command(flatten)]
-    client: ClientArgs,
+    input: InputArgs,
 }
 
-fn parse_selector(text: &str) -> Result<String> {
-    text.parse::<Selector>()?;
-    Ok(text.to_owned())
+#[derive(clap::Args, Debug)]
+pub struct View {
+    /// What to rank [default: function]
+    #[arg(long, value_name = "WHAT", conflicts_with_all = ["stacks", "function"])]
+    by: Option<Rows>,
+
+    /// List whole stacks instead of functions
+    #[arg(long, conflicts_with = "function")]
+    stacks: bool,
+
+    /// List the callers and callees of the function with exactly this name
+    #[arg(long, value_name = "NAME")]
+    function: Option<String>,
+
+    /// The most entries to list [default: 20, or a screenful]
+    #[arg(short = 'n', long, value_name = "N", value_parser = value_parser!(u32).range(1..=10_000))]
+    limit: Option<u32>,
+
+    /// Print the API's answer as JSON
+    #[arg(long)]
+    json: bool,
+}
+
+#[derive(clap::ValueEnum, Clone, Copy, Debug)]
+enum Rows {
+    Function,
+    Line,
+    Module,
 }
 
 pub fn run(args: Args) -> Result<ExitCode> {
     runtime::block_on(async {
-        let client = args.client.client()?;
-        if args.once || !io::stdout().is_terminal() {
-            print(args.page(&client, None).await?.as_bytes())?;
+        // These would give the same page again, or take long to give the next.
+        let is_fixed =
+            args.file.is_some() || args.input.until.is_some() || args.input.names_frames();
+        if args.once || is_fixed || args.view.json || !io::stdout().is_terminal() {
+            args.view.print(&args.input, args.file).await?;
         } else {
-            args.watch(&client).await?;
+            args.watch(&args.input.agent()?).await?;
         }
         Ok(ExitCode::SUCCESS)
     })
 }
 
 impl Args {
-    async fn watch(&self, client: &Client) -> Result<()> {
+    async fn watch(&self, agent: &Input) -> Result<()> {
+        let next_page = async || {
+            let page = self
+                .view
+                .page(agent, self.input.selection()?, Screen::rows());
+            anyhow::Ok(String::from_utf8(page.await?)?)
+        };
         // A failure at the start is an error. Later it is shown, since the agent may come back.
-        let mut page = self.page(client, Screen::rows()).await?;
+        let mut page = next_page().await?;
         let mut stop = StopSignals::catch()?;
         let screen = Screen::enter()?;
         let redraw = async {
             loop {
                 screen.draw(&page)?;
                 tokio::time::sleep(self.interval).await;
-                let next = self.page(client, Screen::rows()).await;
-                page = next.unwrap_or_else(|error| format!("error: {error:#}"));
+                page = (next_page().await).unwrap_or_else(|error| format!("error: {error:#}"));
             }
         };
         tokio::select! {
@@ -83,101 +106,65 @@ impl Args {
             () = screen.quit_key() => Ok(()),
         }
     }
+}
 
-    async fn page(&self, client: &Client, rows: Option<u16>) -> Result<String> {
-        let selection = Some(api::Selection {
-            since: Some(api::selection::Since::Last(self.since.try_into()?)),
-            end: None,
-            selector: self.selector.clone().unwrap_or_default(),
-        });
-        let limit = self.limit.or(rows.map(u32::from)).unwrap_or_default();
+impl View {
+    pub async fn print(&self, args: &InputArgs, file: Option<PathBuf>) -> Result<()> {
+        if file.is_some() {
+            args.refuse_range()?;
+        }
+        let selection = args.selection()?;
+        let input = args.open(file.as_deref(), &selection).await?;
+        Ok(print(&self.page(&input, selection, None).await?)?)
+    }
+
+    async fn page(
+        &self,
+        input: &Input,
+        selection: api::Selection,
+        rows: Option<u16>,
+    ) -> Result<Vec<u8>> {
+        let selection = Some(selection);
+        let limit = self
+            .limit
+            .or(rows.map(|rows| rows.min(1000).into()))
+            .unwrap_or_default();
         let mut out = Vec::new();
-        if self.stacks {
-            let request = api::HotStacksRequest { selection, limit };
-            let response = client
-                .call(request, async |stub, r| stub.hot_stacks(r).await)
-                .await?;
-            write_coverage(response.coverage, response.total, &mut out)?;
-            write_stacks(response, &mut out)?;
+        macro_rules! ask {
+            ($request:expr) => {{
+                let answer = input.ask($request).await?;
+                if self.json {
+                    return json(&answer);
+                }
+                write_coverage(answer.coverage, answer.total, &mut out)?;
+                out.push(b'\n');
+                answer
+            }};
+        }
+        if let Some(name) = &self.function {
+            let function = name.clone();
+            let answer = ask!(api::CallsRequest {
+                selection,
+                function,
+                limit
+            });
+            write_calls(name, answer, &mut out)?;
+        } else if self.stacks {
+            let answer = ask!(api::HotStacksRequest { selection, limit });
+            write_stacks(answer, &mut out)?;
         } else {
-            let request = api::HotFunctionsRequest { selection, limit };
-            let response = client
-                .call(request, async |stub, r| stub.hot_functions(r).await)
-                .await?;
-            write_coverage(response.coverage, response.total, &mut out)?;
-            write_table(&response.into(), &mut out)?;
+            let grouping = i32::from(match self.by {
+                None | Some(Rows::Function) => api::Grouping::Unspecified,
+                Some(Rows::Line) => api::Grouping::Line,
+                Some(Rows::Module) => api::Grouping::Module,
+            });
+            let answer = ask!(api::HotFunctionsRequest {
+                selection,
+                limit,
+                grouping
+            });
+            write_table(&answer.into(), &mut out)?;
         }
-        Ok(String::from_utf8(out)?)
-    }
-}
-
-fn write_coverage(
-    coverage: Option<api::Coverage>,
-    total: Option<api::Weight>,
-    out: &mut impl Write,
-) -> Result<()> {
-    let (coverage, total) = (coverage.unwrap_or_default(), api::Weight::to_store(total));
-    let time = |time: Option<prost_types::Timestamp>| {
-        let seconds = time.unwrap_or_default().seconds;
-        prost_types::Timestamp { seconds, nanos: 0 }
-    };
-    let observed = Duration::try_from(coverage.observed.unwrap_or_default())?.as_secs_f64();
-    let (start, end) = (time(coverage.start), time(coverage.end));
-    writeln!(out, "{start} to {end}, {observed:.0} s of it observed")?;
-    if total.count > 0 {
-        let percent = |part| 100.0 * api::Weight::to_store(part).share_of(total);
-        writeln!(
-            out,
-            "{} samples, {:.2} cores; stacks {:.1}% whole, {:.1}% fully named",
-            total.count,
-            total.seconds() / observed,
-            100.0 - percent(coverage.truncated),
-            100.0 - percent(coverage.unnamed),
-        )?;
-    }
-    let lost = api::Weight::to_store(coverage.lost);
-    if lost != Weight::default() {
-        writeln!(
-            out,
-            "{} samples ({:.2} s) were lost",
-            lost.count,
-            lost.seconds()
-        )?;
-    }
-    Ok(writeln!(out)?)
-}
-
-fn write_stacks(response: api::HotStacksResponse, out: &mut impl Write) -> io::Result<()> {
-    if response.stacks.is_empty() {
-        return writeln!(out, "No samples.");
-    }
-    let more = response
-        .stack_count
-        .saturating_sub(response.stacks.len() as u64);
-    for stack in response.stacks {
-        let label = |name| printable(stack.labels.get(name).map_or("", String::as_str));
-        writeln!(
-            out,
-            "{:5.1}%  {:.3}s  {} (service {})",
-            100.0 * stack.share,
-            api::Weight::to_store(stack.weight).seconds(),
-            label(label::PROCESS),
-            label(label::SERVICE_NAME),
-        )?;
-        for call in stack.frames.into_iter().map(Call::from) {
-            let suffix = origin_suffix(call.space, call.origin);
-            writeln!(out, "        {}{suffix}", printable(&call.name))?;
-        }
-        if !stack.truncated.is_empty() {
-            writeln!(
-                out,
-                "        {}",
-                printable(&truncation_frame(&stack.truncated))
-            )?;
-        }
-    }
-    match more {
-        0 => Ok(()),
-        more => writeln!(out, "and {more} more"),
+        Ok(out)
     }
 }

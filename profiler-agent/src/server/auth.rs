@@ -7,13 +7,18 @@ use axum::middleware::Next;
 use axum::response::{IntoResponse, Response};
 use base64::prelude::{BASE64_STANDARD, Engine};
 
+use super::connections::Standing;
 use crate::token::Token;
 
 const REFUSAL: &str = "the token is missing or wrong: send the contents of DATA_DIR/token \
                        as `Authorization: Bearer TOKEN`";
 
-pub async fn guard(State(token): State<Token>, request: Request, next: Next) -> Response {
-    if offered(request.headers()).is_some_and(|offered| token.admits(&offered)) {
+pub async fn guard(State(token): State<Option<Token>>, request: Request, next: Next) -> Response {
+    let admits = |token: Token| offered(request.headers()).is_some_and(|text| token.admits(&text));
+    if token.is_none_or(admits) {
+        if let Some(standing) = request.extensions().get::<Standing>() {
+            standing.admit();
+        }
         return next.run(request).await;
     }
     let content_type = request.headers().get(CONTENT_TYPE);

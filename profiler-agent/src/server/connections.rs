@@ -4,6 +4,7 @@ use std::convert::Infallible;
 use std::io::ErrorKind;
 use std::net::SocketAddr;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use anyhow::{Result, anyhow};
@@ -13,7 +14,8 @@ use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
 use hyper_util::server::conn::auto::Builder;
 use hyper_util::service::TowerToHyperService;
 use tokio::net::{TcpListener, TcpStream};
-use tokio::sync::{Notify, Semaphore};
+use tokio::sync::Notify;
+use tokio::task::JoinHandle;
 use tokio::time::{sleep, timeout};
 
 /// Clients must not use up the descriptors that the collector needs.
@@ -38,19 +40,41 @@ pub async fn listen(address: SocketAddr) -> Result<TcpListener> {
         })
 }
 
+/// Whether a connection has shown the token. Each of its requests carries this.
+#[derive(Clone, Default)]
+pub struct Standing(Arc<AtomicBool>);
+
+impl Standing {
+    pub fn admit(&self) {
+        self.0.store(true, Ordering::Relaxed);
+    }
+}
+
+/// At the cap, the oldest connection that has shown no token gives way to a new one.
 pub async fn accept(listener: TcpListener, router: Router) -> Infallible {
-    let slots = Arc::new(Semaphore::new(MAX_CONNECTIONS));
+    let mut open: Vec<(JoinHandle<()>, Standing)> = Vec::new();
     loop {
-        let slot = slots.clone().acquire_owned().await;
         match listener.accept().await {
             Ok((stream, peer)) => {
-                let router = router.clone();
-                tokio::spawn(async move {
-                    if let Err(error) = converse(stream, router).await {
+                open.retain(|(task, _)| !task.is_finished());
+                if open.len() == MAX_CONNECTIONS {
+                    let mut standings = open.iter().map(|(_, standing)| standing);
+                    let Some(at) = standings.position(|s| !s.0.load(Ordering::Relaxed)) else {
+                        log::debug!("connection from {peer}: {MAX_CONNECTIONS} are open");
+                        continue;
+                    };
+                    open.remove(at).0.abort();
+                }
+                let standing = Standing::default();
+                let conversation = converse(stream, router.clone(), standing.clone());
+                let task = tokio::spawn(async move {
+                    if let Err(error) = conversation.await {
                         log::debug!("connection from {peer}: {error}");
                     }
-                    drop(slot);
                 });
+                open.push((task, standing));
+                // A flood of connections must not keep those that are open from their turn.
+                tokio::task::yield_now().await;
             }
             Err(error) => {
                 log::warn!("cannot accept a connection: {error}");
@@ -61,7 +85,11 @@ pub async fn accept(listener: TcpListener, router: Router) -> Infallible {
 }
 
 /// Speaks HTTP/1.1 or HTTP/2, whichever the client starts with.
-async fn converse(stream: TcpStream, router: Router) -> Result<(), axum::BoxError> {
+async fn converse(
+    stream: TcpStream,
+    router: Router,
+    standing: Standing,
+) -> Result<(), axum::BoxError> {
     stream.set_nodelay(true)?;
     let mut http = Builder::new(TokioExecutor::new());
     (http.http1().timer(TokioTimer::new()))
@@ -73,7 +101,8 @@ async fn converse(stream: TcpStream, router: Router) -> Result<(), axum::BoxErro
 
     let asked = Notify::new();
     let router = TowerToHyperService::new(router);
-    let service = service_fn(|request| {
+    let service = service_fn(|mut request: hyper::Request<_>| {
+        request.extensions_mut().insert(standing.clone());
         asked.notify_one();
         router.call(request)
     });

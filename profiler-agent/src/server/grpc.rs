@@ -1,83 +1,134 @@
 //! The service `profiler.v1.Profiler`.
 
-use std::sync::Arc;
-
-use profiler_store::Profile;
-use tokio::sync::Semaphore;
+use tonic::codegen::{BoxStream, tokio_stream};
 use tonic::{Request, Response, Status};
 
-use super::{answers, request};
+use super::queries::Queries;
+use super::watch::{Watchers, Windows};
+use crate::answer::{Question, failed};
 use crate::api::{
     self,
     profiler_server::{Profiler, ProfilerServer},
 };
-use crate::history::{History, now_unix_nanos};
+use crate::history::History;
 
-/// Each running query holds a thread and a merged profile. The others wait.
-const MAX_RUNNING_QUERIES: usize = 2;
 const MAX_REQUEST_BYTES: usize = 64 << 10;
 
-pub fn service(history: History) -> ProfilerServer<Queries> {
-    let slots = Arc::new(Semaphore::new(MAX_RUNNING_QUERIES));
-    ProfilerServer::new(Queries { history, slots }).max_decoding_message_size(MAX_REQUEST_BYTES)
+type Reply<T> = Result<Response<T>, Status>;
+
+pub fn service(history: History) -> ProfilerServer<Service> {
+    let service = Service {
+        queries: Queries::new(history),
+        watchers: Watchers::new(),
+    };
+    ProfilerServer::new(service).max_decoding_message_size(MAX_REQUEST_BYTES)
 }
 
-pub struct Queries {
-    history: History,
-    slots: Arc<Semaphore>,
+pub struct Service {
+    queries: Queries,
+    watchers: Watchers,
 }
 
-impl Queries {
-    /// Merges the selected samples and gives them to `answer`, off the network's thread.
-    async fn run<T: Send + 'static>(
-        &self,
-        selection: Option<api::Selection>,
-        answer: impl FnOnce(&Profile, api::Coverage) -> T + Send + 'static,
-    ) -> Result<Response<T>, Status> {
-        let slot = self.slots.clone().acquire_owned().await;
-        let selection = request::selection(selection, now_unix_nanos())?;
-        let snapshot = self.history.snapshot().await;
-        let snapshot = snapshot.map_err(|error| Status::unavailable(error.to_string()))?;
-        let now = now_unix_nanos();
-        let query = tokio::task::spawn_blocking(move || {
-            let _slot = slot;
-            let selected = snapshot.select(&selection);
-            drop(snapshot);
-            answer(
-                &selected.profile,
-                answers::coverage(&selection, &selected, now),
-            )
-        });
-        let response = query
-            .await
-            .map_err(|error| Status::internal(error.to_string()))?;
-        Ok(Response::new(response))
+impl Service {
+    async fn ask<Q: Question>(&self, request: Request<Q>) -> Reply<Q::Answer> {
+        let question = request.into_inner();
+        let answer = self.queries.run(|context| question.answer(context));
+        answer.await.map(Response::new)
     }
 }
 
 #[tonic::async_trait]
-impl Profiler for Queries {
+impl Profiler for Service {
+    type PprofStream = BoxStream<api::PprofResponse>;
+    type WatchStream = Windows;
+
     async fn hot_stacks(
         &self,
         request: Request<api::HotStacksRequest>,
-    ) -> Result<Response<api::HotStacksResponse>, Status> {
-        let api::HotStacksRequest { selection, limit } = request.into_inner();
-        let limit = request::limit(limit)?;
-        self.run(selection, move |profile, coverage| {
-            answers::hot_stacks(profile, coverage, limit)
-        })
-        .await
+    ) -> Reply<api::HotStacksResponse> {
+        self.ask(request).await
     }
 
     async fn hot_functions(
         &self,
         request: Request<api::HotFunctionsRequest>,
-    ) -> Result<Response<api::HotFunctionsResponse>, Status> {
-        let api::HotFunctionsRequest { selection, limit } = request.into_inner();
-        let limit = request::limit(limit)?;
-        self.run(selection, move |profile, coverage| {
-            answers::hot_functions(profile, coverage, limit)
-        })
-        .await
+    ) -> Reply<api::HotFunctionsResponse> {
+        self.ask(request).await
+    }
+
+    async fn calls(&self, request: Request<api::CallsRequest>) -> Reply<api::CallsResponse> {
+        self.ask(request).await
+    }
+
+    async fn flame_graph(
+        &self,
+        request: Request<api::FlameGraphRequest>,
+    ) -> Reply<api::FlameGraphResponse> {
+        self.ask(request).await
+    }
+
+    async fn time_series(
+        &self,
+        request: Request<api::TimeSeriesRequest>,
+    ) -> Reply<api::TimeSeriesResponse> {
+        self.ask(request).await
+    }
+
+    async fn diff(&self, request: Request<api::DiffRequest>) -> Reply<api::DiffResponse> {
+        self.ask(request).await
+    }
+
+    async fn label_names(
+        &self,
+        request: Request<api::LabelNamesRequest>,
+    ) -> Reply<api::LabelNamesResponse> {
+        self.ask(request).await
+    }
+
+    async fn label_values(
+        &self,
+        request: Request<api::LabelValuesRequest>,
+    ) -> Reply<api::LabelValuesResponse> {
+        self.ask(request).await
+    }
+
+    async fn pprof(&self, request: Request<api::PprofRequest>) -> Reply<Self::PprofStream> {
+        let request = request.into_inner();
+        let pieces = self.queries.run(|context| request.answer(context)).await?;
+        let pieces = tokio_stream::iter(pieces.into_iter().map(Ok));
+        Ok(Response::new(Box::pin(pieces)))
+    }
+
+    async fn watch(&self, request: Request<api::WatchRequest>) -> Reply<Windows> {
+        let windows = self
+            .watchers
+            .add(self.queries.clone(), request.into_inner());
+        windows.await.map(Response::new)
+    }
+
+    async fn status(&self, request: Request<api::StatusRequest>) -> Reply<api::StatusResponse> {
+        let selection = request.into_inner().selection;
+        let status = self.queries.run(|context| {
+            let selection = context.selection("selection", selection)?;
+            let coverage =
+                (context.source).totals(&selection, None, context.budget, &mut |_| Ok(()));
+            let coverage = coverage.map_err(failed)?;
+            let types = context.profile_types()?;
+            let types = types.iter().map(|profile_type| api::ProfileType {
+                name: profile_type.name().to_owned(),
+                unit: profile_type.unit().to_owned(),
+            });
+            Ok(api::StatusResponse {
+                version: env!("CARGO_PKG_VERSION").to_owned(),
+                now: Some(api::timestamp(context.now)),
+                profile_types: types.collect(),
+                storage: None,
+                total: Some(coverage.total.into()),
+                coverage: context.coverage(&coverage),
+            })
+        });
+        let mut status = status.await?;
+        status.storage = Some(self.queries.history.totals().await?.store.into());
+        Ok(Response::new(status))
     }
 }

@@ -18,7 +18,7 @@ use crate::api::profiler_server::SERVICE_NAME;
 const STALLED_AFTER: Duration = Duration::from_secs(60);
 
 /// The routes, and a watchdog that keeps them true and ends when the heartbeat closes.
-pub fn routes(mut heartbeat: watch::Receiver<()>) -> (Router, impl Future<Output = ()>) {
+pub fn routes(mut heartbeat: watch::Receiver<i64>) -> (Router, impl Future<Output = ()>) {
     let (reporter, service) = tonic_health::server::health_reporter();
     let healthy = Arc::new(AtomicBool::new(true));
     let shared = healthy.clone();

@@ -4,7 +4,7 @@ use axum::extract::State;
 use axum::http::StatusCode;
 use axum::http::header::CONTENT_TYPE;
 use axum::response::{IntoResponse, Response};
-use profiler_store::label;
+use profiler_store::{Status, label};
 use prometheus::{CounterVec, GaugeVec, Opts, Registry, Result, TEXT_FORMAT, TextEncoder};
 
 use crate::collect::Health;
@@ -33,18 +33,7 @@ fn render(totals: &Totals) -> Result<String> {
     )?;
     add_sampling(&page, &totals.health)?;
     add_cost(&page, &totals.health)?;
-    page.gauge(
-        "profiler_store_bytes",
-        "The size of the stored windows.",
-        totals.store_bytes as f64,
-    )?;
-    if let Some(oldest) = totals.oldest_unix_nanos {
-        page.gauge(
-            "profiler_store_oldest_timestamp_seconds",
-            "The start of the oldest stored window.",
-            oldest as f64 / 1e9,
-        )?;
-    }
+    add_store(&page, &totals.store)?;
     page.gauges(
         "profiler_build_info",
         "The version of the agent.",
@@ -52,6 +41,40 @@ fn render(totals: &Totals) -> Result<String> {
         [(env!("CARGO_PKG_VERSION"), 1.0)],
     )?;
     TextEncoder::new().encode_to_string(&page.0.gather())
+}
+
+fn add_store(page: &Page, store: &Status) -> Result<()> {
+    page.gauges(
+        "profiler_store_bytes",
+        "The size of the history on disk, and an estimate of it in memory.",
+        "place",
+        [
+            ("disk", store.disk_bytes as f64),
+            ("memory", store.memory_bytes as f64),
+        ],
+    )?;
+    page.counter(
+        "profiler_store_written_bytes_total",
+        "What the history has written to disk.",
+        store.written_bytes as f64,
+    )?;
+    page.gauge(
+        "profiler_store_failing",
+        "1 while new history cannot be written to disk.",
+        store.problem.is_some().into(),
+    )?;
+    page.gauge(
+        "profiler_store_damaged_blocks",
+        "Blocks that queries have found to be damaged.",
+        store.damaged_blocks as f64,
+    )?;
+    store.oldest_unix_nanos.map_or(Ok(()), |oldest| {
+        page.gauge(
+            "profiler_store_oldest_timestamp_seconds",
+            "The oldest time held.",
+            oldest as f64 / 1e9,
+        )
+    })
 }
 
 fn add_sampling(page: &Page, health: &Health) -> Result<()> {

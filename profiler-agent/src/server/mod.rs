@@ -1,12 +1,12 @@
 //! One port for gRPC, `/metrics` and health checks: thin adapters over the history.
 
-mod answers;
 mod auth;
 mod connections;
 mod grpc;
 mod health;
 mod metrics;
-mod request;
+mod queries;
+mod watch;
 
 use anyhow::Result;
 use axum::Router;
@@ -25,10 +25,7 @@ use crate::token::Token;
 /// Serves until the history's thread ends. Without a token, everyone is admitted.
 pub async fn serve(listener: TcpListener, history: History, token: Option<Token>) -> Result<()> {
     let (open, watchdog) = health::routes(history.heartbeat());
-    let mut guarded = guarded_routes(history)?;
-    if let Some(token) = token {
-        guarded = guarded.layer(from_fn_with_state(token, auth::guard));
-    }
+    let guarded = guarded_routes(history)?.layer(from_fn_with_state(token, auth::guard));
     // Whatever is not listed as open needs the token.
     let router = open.fallback_service(guarded);
     tokio::select! {

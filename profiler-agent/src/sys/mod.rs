@@ -44,3 +44,19 @@ pub fn cpu_time(pid: u32) -> Option<Duration> {
     };
     is_read.then(|| Duration::new(time.tv_sec as u64, time.tv_nsec as u32))
 }
+
+/// Gives the kernel the pages that the allocator holds free.
+pub fn release_free_memory() {
+    // SAFETY: the call has no preconditions, and touches no memory that is in use.
+    #[cfg(target_env = "gnu")]
+    unsafe {
+        libc::malloc_trim(0);
+    }
+}
+
+/// The machine's CPUs, whatever this process is confined to.
+pub fn online_cpus() -> usize {
+    // SAFETY: the call takes no pointers.
+    let count = unsafe { libc::sysconf(libc::_SC_NPROCESSORS_ONLN) };
+    count.max(1) as usize
+}

@@ -134,6 +134,11 @@ func main() {
                 .any(|set| set.get("job").is_some_and(|job| &**job == "hash"))
         );
 
+        let table = run(profiler()
+            .args(["top", "--selector", "job='hash'"])
+            .arg(&file));
+        assert!(table.contains("sha256"), "{table}");
+
         let ours = HotFunctions::new(&profile, usize::MAX).overall.into_iter();
         let ours = ours.map(|f| {
             (

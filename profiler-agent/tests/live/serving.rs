@@ -1,7 +1,10 @@
 //! `profiler agent`, as its clients see it.
 
+mod api;
+mod history;
+
 use std::fs::{self, File};
-use std::io::Write;
+use std::io::{BufRead, BufReader, Write};
 use std::net::{TcpListener, TcpStream};
 use std::os::unix::fs::PermissionsExt;
 use std::process::{Command, Output};
@@ -84,6 +87,31 @@ fn only_health_checks_are_answered_without_the_token() {
 }
 
 #[test]
+fn connections_without_a_token_give_way_to_new_ones() {
+    let agent = Agent::start();
+    let ask = |stream: &mut TcpStream, header: &str| {
+        let request = format!("HEAD /metrics HTTP/1.1\r\nHost: agent\r\n{header}\r\n");
+        stream.write_all(request.as_bytes()).unwrap();
+        let lines = BufReader::new(stream).lines().map(Result::unwrap);
+        lines
+            .take_while(|line| !line.is_empty())
+            .collect::<String>()
+    };
+    let connect = || TcpStream::connect(&agent.address).unwrap();
+    let (mut admitted, token) = (
+        connect(),
+        format!("Authorization: Bearer {}\r\n", agent.token()),
+    );
+    assert!(ask(&mut admitted, &token).starts_with("HTTP/1.1 200"));
+    let mut idle = Vec::new();
+    for _ in 0..300 {
+        assert!(ask(idle.push_mut(connect()), "").starts_with("HTTP/1.1 401"));
+    }
+    assert!(ask(&mut connect(), &token).starts_with("HTTP/1.1 200"));
+    assert!(ask(&mut admitted, &token).starts_with("HTTP/1.1 200"));
+}
+
+#[test]
 fn token_is_private_and_outlives_a_clean_stop() {
     let agent = Agent::start();
     let token = agent.token();
@@ -148,7 +176,6 @@ fn taken_port_is_one_message_with_the_remedy() {
 
 mod host_only {
     use std::process::Stdio;
-    use std::time::Duration;
 
     use prost_types::Timestamp;
     use serde_json::{Value, json};
@@ -157,7 +184,7 @@ mod host_only {
     use crate::support::profiler_path;
 
     impl Agent {
-        fn grpcurl(&self, method: &str, request: &Value) -> Command {
+        pub(super) fn grpcurl(&self, method: &str, request: &Value) -> Command {
             let mut command = Command::new("grpcurl");
             command.args(["-plaintext", "-emit-defaults", "-d", &request.to_string()]);
             command.args(["-H", &format!("authorization: Bearer {}", self.token())]);
@@ -168,23 +195,12 @@ mod host_only {
         fn hot_stacks(&self, request: &Value) -> Value {
             serde_json::from_str(&run(&mut self.grpcurl(HOT_STACKS, request))).unwrap()
         }
-
-        /// Stops the target, and returns once its last sample has been counted.
-        fn settle(&self) -> String {
-            self.target.signal("STOP");
-            let samples = |metrics: &str| value(metrics, "profiler_samples_total");
-            eventually("the samples to end", || {
-                let before = self.metrics();
-                std::thread::sleep(Duration::from_millis(200));
-                Some(self.metrics()).filter(|after| samples(after) == samples(&before))
-            })
-        }
     }
 
     const HOT_STACKS: &str = "profiler.v1.Profiler/HotStacks";
 
     /// JSON has 64-bit numbers as strings.
-    fn number(value: &Value) -> u64 {
+    pub(super) fn number(value: &Value) -> u64 {
         value.as_str().unwrap().parse().unwrap()
     }
 
@@ -248,29 +264,6 @@ mod host_only {
 
         let before = agent.hot_stacks(&json!({"selection": {"end": "2001-01-01T00:00:00Z"}}));
         assert_eq!(before["coverage"]["observed"], "0s");
-    }
-
-    #[test]
-    fn bad_requests_are_invalid_arguments_that_name_the_field() {
-        let agent = Agent::start();
-        for (request, place) in [
-            (
-                json!({"selection": {"selector": "{a=b}"}}),
-                "selection.selector: at column 4",
-            ),
-            (json!({"selection": {"last": "-1s"}}), "selection.last"),
-            (
-                json!({"selection": {"start": "9999-01-01T00:00:00Z"}}),
-                "selection.start",
-            ),
-            (json!({"limit": 10_001}), "limit"),
-        ] {
-            let error = complaint(&mut agent.grpcurl(HOT_STACKS, &request));
-            assert!(
-                error.contains("InvalidArgument") && error.contains(place),
-                "{error}"
-            );
-        }
     }
 
     #[test]

@@ -4,25 +4,32 @@
 //! profiled program and is untrusted: each format escapes it for its own syntax.
 #![forbid(unsafe_code)]
 
-mod block;
+mod budget;
 mod builder;
+mod filter;
 pub mod format;
-mod functions;
+mod history;
 mod intern;
-mod memory;
 mod model;
+pub mod query;
 mod selection;
 mod selector;
 mod series;
+mod source;
 mod stacks;
 mod summary;
 
+pub use budget::{Budget, QueryError};
 pub use builder::ProfileBuilder;
-pub use functions::{HotFunction, HotFunctions};
-pub use memory::{MemoryStore, Retention, Snapshot};
-pub use model::{Frame, Labels, Location, Module, Origin, Profile, Sample, Space, Weight, label};
-pub use selection::{Selected, Selection, WINDOW_NANOS, window_start};
+pub use filter::{FunctionPattern, PatternError, StackFilter};
+pub use history::{FORMAT_VERSION, Limits, OpenError, Snapshot, Status, Store};
+pub use model::{
+    Frame, Labels, Location, Module, Origin, Profile, ProfileType, Sample, Space, Weight, label,
+};
+pub use query::{HotFunction, HotFunctions};
+pub use selection::{Coverage, Selection, WINDOW_NANOS, window_start};
 pub use selector::{Selector, SelectorError};
 pub use series::CappedSeries;
+pub use source::{Held, Hottest, Source, Step, Visitor};
 pub use stacks::{Call, Stack, Stacks};
 pub use summary::{Blame, Summary};

@@ -1,8 +1,9 @@
 //! What a profile is: weighted stacks of named locations, with labels.
 
+use std::borrow::Cow;
 use std::collections::BTreeMap;
 use std::iter::Sum;
-use std::ops::{AddAssign, Sub};
+use std::ops::{Add, AddAssign, Sub};
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
@@ -28,6 +29,38 @@ pub mod label {
 
 /// Label values by name. A label that does not apply is absent, never empty.
 pub type Labels = BTreeMap<Arc<str>, Arc<str>>;
+
+/// What samples measure, and the unit of their weights.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct ProfileType {
+    name: Cow<'static, str>,
+    unit: Cow<'static, str>,
+}
+
+impl ProfileType {
+    pub const CPU: Self = Self {
+        name: Cow::Borrowed("cpu"),
+        unit: Cow::Borrowed("nanoseconds"),
+    };
+
+    /// Both become part of file names, so each must be 1 to 64 of `a-z`, `0-9`, `-` and `_`.
+    pub fn new(name: &str, unit: &str) -> Option<Self> {
+        let allowed = |byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'-' | b'_');
+        let is_word = |text: &str| (1..=64).contains(&text.len()) && text.bytes().all(allowed);
+        (is_word(name) && is_word(unit)).then(|| Self {
+            name: name.to_owned().into(),
+            unit: unit.to_owned().into(),
+        })
+    }
+
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
+    pub fn unit(&self) -> &str {
+        &self.unit
+    }
+}
 
 /// The samples of one stretch of time. Self-contained: every index points into this value.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -75,6 +108,10 @@ pub struct Weight {
 }
 
 impl Weight {
+    pub fn is_zero(self) -> bool {
+        self == Self::default()
+    }
+
     pub fn seconds(self) -> f64 {
         self.nanos as f64 / 1e9
     }
@@ -82,6 +119,15 @@ impl Weight {
     /// This time as a fraction of `total`'s, and zero if that has none.
     pub fn share_of(self, total: Self) -> f64 {
         self.nanos as f64 / total.nanos.max(1) as f64
+    }
+}
+
+impl Add for Weight {
+    type Output = Self;
+
+    fn add(mut self, other: Self) -> Self {
+        self += other;
+        self
     }
 }
 
@@ -141,7 +187,11 @@ pub struct Module {
 impl Module {
     /// The last component of the path.
     pub fn name(&self) -> &str {
-        self.path.rsplit('/').next().unwrap_or_default()
+        Self::name_of(&self.path)
+    }
+
+    pub(crate) fn name_of(path: &str) -> &str {
+        path.rsplit('/').next().unwrap_or_default()
     }
 
     /// Whether this is the loader, the vDSO or a shared library of the distribution.

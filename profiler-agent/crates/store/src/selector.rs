@@ -216,13 +216,14 @@ fn push_char(bytes: &mut Vec<u8>, c: char) {
     bytes.extend_from_slice(c.encode_utf8(&mut [0; 4]).as_bytes());
 }
 
+pub(crate) fn compile(pattern: &str) -> std::result::Result<Regex, regex_lite::Error> {
+    RegexBuilder::new(pattern)
+        .size_limit(MAX_COMPILED_REGEX_BYTES)
+        .build()
+}
+
 /// Matches whole values, as Prometheus does.
 fn anchored(pattern: &str) -> std::result::Result<Regex, regex_lite::Error> {
-    let compile = |pattern: &str| {
-        RegexBuilder::new(pattern)
-            .size_limit(MAX_COMPILED_REGEX_BYTES)
-            .build()
-    };
     // Alone first, or `a)|(b` would close the group below.
     compile(pattern)?;
     compile(&format!("^(?s:{pattern})$"))

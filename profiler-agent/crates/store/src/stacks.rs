@@ -1,13 +1,15 @@
 //! Stacks as people read them: functions instead of instructions.
 
+use std::borrow::Cow;
 use std::cmp::Reverse;
+use std::hash::{Hash, Hasher};
 use std::sync::Arc;
 
 use crate::intern::{Map, Set, intern};
-use crate::{Labels, Location, Module, Origin, Profile, Space, Weight};
+use crate::{Frame, Labels, Location, Module, Origin, Profile, Sample, Space, Weight};
 
 /// A function, as it appears in a stack.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug)]
 pub struct Call {
     /// The function's name, or `module+0xADDRESS` if it has none.
     pub name: Arc<str>,
@@ -16,7 +18,34 @@ pub struct Call {
     pub origin: Origin,
 }
 
+/// Builds of one file are not told apart, since they read the same.
+impl PartialEq for Call {
+    fn eq(&self, other: &Self) -> bool {
+        self.identity() == other.identity()
+    }
+}
+
+impl Eq for Call {}
+
+impl Hash for Call {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        self.identity().hash(state);
+    }
+}
+
 impl Call {
+    fn identity(&self) -> (&str, &str, Space, Origin) {
+        (&self.name, &self.module.path, self.space, self.origin)
+    }
+
+    /// The same function, whether it was inlined or called.
+    pub(crate) fn called(self) -> Self {
+        Self {
+            origin: Origin::Physical,
+            ..self
+        }
+    }
+
     /// Whether this belongs to the kernel or the distribution, and not to the program.
     pub fn is_system(&self) -> bool {
         self.space == Space::Kernel || self.module.is_system()
@@ -45,9 +74,7 @@ impl Stacks {
     /// Sums the samples that agree in their functions and in the labels named by `group_by`.
     pub fn new(profile: &Profile, group_by: &[&str]) -> Self {
         let mut calls = Set::default();
-        let by_location: Vec<Vec<u32>> = (profile.locations.iter())
-            .map(|location| intern_calls(&mut calls, location))
-            .collect();
+        let numbered = Numbered::new(profile, |call, _| intern(&mut calls, call));
 
         let mut groups = Set::default();
         let by_label_set: Vec<u32> = (profile.label_sets.iter())
@@ -56,9 +83,7 @@ impl Stacks {
 
         let mut weights = Map::<_, Weight>::default();
         for sample in &profile.samples {
-            let stack = sample.stack.iter();
-            let stack = stack.flat_map(|&location| &by_location[location as usize]);
-            let stack: Vec<u32> = stack.copied().collect();
+            let stack: Vec<u32> = numbered.path(sample).collect();
             let group = by_label_set[sample.labels as usize];
             *weights
                 .entry((group, stack, &sample.truncated))
@@ -81,31 +106,50 @@ impl Stacks {
     }
 }
 
-fn intern_calls(calls: &mut Set<Call>, location: &Location) -> Vec<u32> {
-    let mut add = |name, origin| {
-        let call = Call {
-            name,
-            module: location.module.clone(),
-            space: location.space,
-            origin,
-        };
-        intern(calls, call)
-    };
-    if location.frames.is_empty() {
-        let module = location.module.name();
-        let name = match location.space {
-            Space::User => format!("{module}+{:#x}", location.address).into(),
-            Space::Kernel => module.into(),
-        };
-        return vec![add(name, Origin::Physical)];
+/// What a location without a name is called.
+pub(crate) fn unnamed_call(path: &str, space: Space, address: u64) -> Cow<'_, str> {
+    let module = Module::name_of(path);
+    match space {
+        Space::User => format!("{module}+{address:#x}").into(),
+        Space::Kernel => module.into(),
     }
-    let frames = location.frames.iter();
-    frames
-        .map(|frame| add(frame.function.clone(), frame.origin))
-        .collect()
 }
 
-fn project(labels: &Labels, names: &[&str]) -> Labels {
+/// The calls at a location, innermost first, each with its frame if it has a name.
+pub(crate) fn calls_at(location: &Location) -> impl Iterator<Item = (Call, Option<&Frame>)> {
+    let call = |name, origin| Call {
+        name,
+        module: location.module.clone(),
+        space: location.space,
+        origin,
+    };
+    let unnamed = location.frames.is_empty().then(|| {
+        let name = unnamed_call(&location.module.path, location.space, location.address);
+        (call(name.into(), Origin::Physical), None)
+    });
+    let frames = location.frames.iter();
+    let named = frames.map(move |frame| (call(frame.function.clone(), frame.origin), Some(frame)));
+    named.chain(unnamed)
+}
+
+/// A number for each call at each location of a profile.
+pub(crate) struct Numbered(Vec<Vec<u32>>);
+
+impl Numbered {
+    pub fn new(profile: &Profile, mut number: impl FnMut(Call, Option<&Frame>) -> u32) -> Self {
+        let mut numbers =
+            |at| Vec::from_iter(calls_at(at).map(|(call, frame)| number(call, frame)));
+        Self(profile.locations.iter().map(|at| numbers(at)).collect())
+    }
+
+    /// Leaf first.
+    pub fn path(&self, sample: &Sample) -> impl DoubleEndedIterator<Item = u32> {
+        let stack = sample.stack.iter();
+        stack.flat_map(|&at| &self.0[at as usize]).copied()
+    }
+}
+
+pub(crate) fn project(labels: &Labels, names: &[&str]) -> Labels {
     let pairs = names.iter().filter_map(|&name| labels.get_key_value(name));
     pairs
         .map(|(name, value)| (name.clone(), value.clone()))

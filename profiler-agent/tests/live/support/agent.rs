@@ -5,6 +5,7 @@ use std::io::{Read, Write};
 use std::net::TcpStream;
 use std::path::PathBuf;
 use std::process::Command;
+use std::time::Duration;
 
 use tempfile::TempDir;
 
@@ -99,10 +100,25 @@ impl Agent {
         });
     }
 
-    /// `profiler top`, left to find the token by itself.
+    /// Stops the target, and returns the metrics once its last sample has been counted.
+    pub fn settle(&self) -> String {
+        self.target.signal("STOP");
+        let samples = |metrics: &str| value(metrics, "profiler_samples_total");
+        eventually("the samples to end", || {
+            let before = self.metrics();
+            std::thread::sleep(Duration::from_millis(200));
+            Some(self.metrics()).filter(|after| samples(after) == samples(&before))
+        })
+    }
+
     pub fn top(&self) -> Command {
+        self.client("top")
+    }
+
+    /// A query command, left to find the token by itself.
+    pub fn client(&self, name: &str) -> Command {
         let mut command = profiler();
-        command.args(["top", "--server", &self.address]);
+        command.args([name, "--server", &self.address]);
         command.env("PROFILER_DATA_DIR", self.folder.path().join("data"));
         command
     }

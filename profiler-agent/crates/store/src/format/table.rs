@@ -57,9 +57,12 @@ impl Table {
                 (Space::User, Origin::Inlined) => " (inlined)",
                 _ => "",
             };
+            let place = function.source.as_ref().map_or(String::new(), |source| {
+                format!("  {}:{}", shorten(&source.file, NAME_COLUMNS), source.line)
+            });
             writeln!(
                 out,
-                "{:5.1}%  {:5.1}%  {:8.3}s  {:width$}  {}{note}",
+                "{:5.1}%  {:5.1}%  {:8.3}s  {:width$}  {}{note}{place}",
                 100.0 * self_weight(function).share_of(self.total),
                 100.0 * function.total_weight.share_of(self.total),
                 self_weight(function).seconds(),

@@ -1,9 +1,15 @@
 //! The store through its public interface. Random cases are seeded, and a failure names its seed.
 
+mod diff;
+mod faults;
+mod fixture;
 mod formats;
-mod memory;
+mod history;
+mod naive;
 mod pprof;
 mod profiles;
 mod queries;
+mod retention;
 mod selector;
 mod series;
+mod stores;

@@ -1,0 +1,62 @@
+//! Choosing stacks by the functions in them.
+
+use std::str::FromStr;
+
+use regex_lite::Regex;
+
+use crate::selector::compile;
+
+const MAX_PATTERN_BYTES: usize = 4 << 10;
+
+/// A regular expression that may match any part of a function's name.
+#[derive(Clone, Debug)]
+pub struct FunctionPattern(Regex);
+
+#[derive(Debug, thiserror::Error)]
+pub enum PatternError {
+    #[error("it is longer than {MAX_PATTERN_BYTES} bytes")]
+    TooLong,
+    #[error("bad regular expression: {0}")]
+    Regex(regex_lite::Error),
+}
+
+impl FromStr for FunctionPattern {
+    type Err = PatternError;
+
+    fn from_str(text: &str) -> Result<Self, PatternError> {
+        if text.len() > MAX_PATTERN_BYTES {
+            return Err(PatternError::TooLong);
+        }
+        compile(text).map(Self).map_err(PatternError::Regex)
+    }
+}
+
+/// Keeps or drops whole stacks. The default keeps all.
+#[derive(Clone, Debug, Default)]
+pub struct StackFilter {
+    /// A function of the stack must match this.
+    pub focus: Option<FunctionPattern>,
+    /// No function of the stack may match this.
+    pub ignore: Option<FunctionPattern>,
+    /// A function of the stack must have exactly this name.
+    pub function: Option<String>,
+}
+
+impl StackFilter {
+    pub(crate) fn keeps_all(&self) -> bool {
+        self.focus.is_none() && self.ignore.is_none() && self.function.is_none()
+    }
+
+    /// A bit for each condition that `name` meets. A stack has the union of its functions' marks.
+    pub(crate) fn marks(&self, name: &str) -> u8 {
+        let found = |pattern: &Option<FunctionPattern>| {
+            u8::from(pattern.as_ref().is_some_and(|p| p.0.is_match(name)))
+        };
+        let named = u8::from(self.function.as_deref() == Some(name));
+        found(&self.focus) | named << 1 | found(&self.ignore) << 2
+    }
+
+    pub(crate) fn keeps(&self, marks: u8) -> bool {
+        marks == u8::from(self.focus.is_some()) | u8::from(self.function.is_some()) << 1
+    }
+}

@@ -1,0 +1,210 @@
+//! What changed between two selections.
+
+use std::sync::Arc;
+
+use super::functions::{FlatTable, RowKey};
+use crate::intern::Map;
+use crate::{Budget, Call, Coverage, Frame, Module, QueryError, Selection, Source, Space, Weight};
+
+/// The most likely that noise alone makes anything in one diff significant.
+const FALSE_ALARM: f64 = 0.001;
+
+/// What weights are divided by before they are compared.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Measure {
+    /// The time observed: for services that run on.
+    #[default]
+    Cores,
+    /// The weight of the selection: for loads that differ.
+    Share,
+    /// Nothing, which leaves seconds: for two runs of the same work.
+    Time,
+}
+
+/// Two weights in one measure.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Shift {
+    pub before: f64,
+    pub after: f64,
+    /// Whether sampling noise cannot explain the difference.
+    pub significant: bool,
+}
+
+impl Shift {
+    pub fn difference(&self) -> f64 {
+        self.after - self.before
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Change {
+    /// Before and after.
+    pub weights: [Weight; 2],
+    pub cores: Shift,
+    pub share: Shift,
+    pub time: Shift,
+}
+
+impl Change {
+    pub fn shift(&self, measure: Measure) -> Shift {
+        match measure {
+            Measure::Cores => self.cores,
+            Measure::Share => self.share,
+            Measure::Time => self.time,
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct FunctionChange {
+    pub name: Arc<str>,
+    pub kernel: bool,
+    pub self_change: Change,
+    pub total_change: Change,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Diff {
+    /// Significant changes in self time first, then those in total time, each by its size.
+    pub functions: Vec<FunctionChange>,
+    pub overall: Change,
+    /// The largest significant rise, overall or in any function's self or total time, as a fraction
+    /// of the whole first selection.
+    pub largest_rise: f64,
+    /// Before and after.
+    pub coverage: [Coverage; 2],
+}
+
+impl Diff {
+    pub fn query(
+        sides: [(&dyn Source, &Selection); 2],
+        measure: Measure,
+        budget: &Budget,
+    ) -> Result<Self, QueryError> {
+        let nowhere = Arc::new(Module {
+            path: "".into(),
+            build_id: None,
+        });
+        let row = |call, frame: Option<&Frame>| across_builds(call, frame, &nowhere);
+        let mut rows = Map::<Call, [[Weight; 2]; 2]>::default();
+        let mut coverage = <[Coverage; 2]>::default();
+        for (side, (source, selection)) in sides.into_iter().enumerate() {
+            let functions;
+            (functions, coverage[side]) = FlatTable::query(source, selection, budget, row)?;
+            for function in functions {
+                let [own, total] = rows.entry(function.call).or_default();
+                (own[side], total[side]) = (function.self_weight, function.total_weight);
+            }
+        }
+
+        let judge = Judge {
+            coverage: &coverage,
+            // Each test has two tails, and there are two for each function and one for the whole.
+            threshold: (2.0 * (2 * rows.len() + 1) as f64 / FALSE_ALARM).ln(),
+        };
+        let functions = rows.into_iter().map(|(call, [own, total])| FunctionChange {
+            name: call.name,
+            kernel: call.space == Space::Kernel,
+            self_change: judge.change(own),
+            total_change: judge.change(total),
+        });
+        let mut functions: Vec<FunctionChange> = functions.collect();
+        functions.sort_by_cached_key(|function| {
+            let (own, total) = (
+                function.self_change.shift(measure),
+                function.total_change.shift(measure),
+            );
+            let by_total = total.significant && !own.significant;
+            let size = if by_total { total } else { own }.difference().abs();
+            // The bits of a positive float rise with its value.
+            std::cmp::Reverse((own.significant, by_total, size.to_bits()))
+        });
+
+        let overall = judge.change([coverage[0].total, coverage[1].total]);
+        let changes = functions
+            .iter()
+            .flat_map(|f| [&f.self_change, &f.total_change]);
+        let shifts = changes
+            .chain([&overall])
+            .map(|change| change.shift(measure));
+        let rises = shifts
+            .filter(|shift| shift.significant)
+            .map(|shift| shift.difference());
+        let rise = rises.fold(0.0, f64::max);
+        Ok(Self {
+            functions,
+            overall,
+            largest_rise: rise / overall.shift(measure).before.max(f64::MIN_POSITIVE),
+            coverage,
+        })
+    }
+}
+
+/// Leaves out all that a rebuild changes: the path, addresses, and what is inlined.
+fn across_builds(call: Call, frame: Option<&Frame>, nowhere: &Arc<Module>) -> RowKey {
+    let name = match frame {
+        Some(frame) => frame.function.clone(),
+        None => {
+            let module = call.module.name();
+            let unversioned = module.find(".so.").map_or(module, |at| &module[..at + 3]);
+            format!("[unnamed in {unversioned}]").into()
+        }
+    };
+    let module = nowhere.clone();
+    (
+        Call {
+            name,
+            module,
+            ..call
+        }
+        .called(),
+        None,
+    )
+}
+
+struct Judge<'a> {
+    coverage: &'a [Coverage; 2],
+    threshold: f64,
+}
+
+impl Judge<'_> {
+    fn change(&self, weights: [Weight; 2]) -> Change {
+        let shift = |divisor: fn(&Coverage) -> f64| {
+            self.shift(weights, self.coverage.each_ref().map(divisor))
+        };
+        Change {
+            weights,
+            cores: shift(|side| side.observed_nanos as f64),
+            share: shift(|side| side.total.nanos as f64),
+            time: shift(|_| 1e9),
+        }
+    }
+
+    /// Without a change, each sample falls on a side in proportion to how many that side takes for
+    /// a given value of the measure. By Chernoff's bound, a split whose log-likelihood ratio is `r`
+    /// has a chance of at most `2 exp(-r)`.
+    fn shift(&self, weights: [Weight; 2], divisors: [f64; 2]) -> Shift {
+        let value = |side: usize| weights[side].nanos as f64 / divisors[side].max(1.0);
+        let exposure = |side: usize| {
+            let Coverage {
+                total,
+                period_nanos,
+                ..
+            } = self.coverage[side];
+            let each = total.nanos.checked_div(total.count).unwrap_or(period_nanos);
+            divisors[side] / each.max(1) as f64
+        };
+        let samples = weights[0].count as f64 + weights[1].count as f64;
+        let ratio = (0..2).filter(|&side| weights[side].count > 0).map(|side| {
+            let expected = samples * exposure(side) / (exposure(0) + exposure(1));
+            let count = weights[side].count as f64;
+            count * (count / expected).ln()
+        });
+        let known = divisors.iter().all(|&divisor| divisor > 0.0);
+        Shift {
+            before: value(0),
+            after: value(1),
+            significant: known && ratio.sum::<f64>() > self.threshold,
+        }
+    }
+}

@@ -1,0 +1,186 @@
+//! The flat profile: time by function, line or module.
+
+use std::cmp::Reverse;
+use std::sync::Arc;
+
+use crate::builder::NAMED_BYTES;
+use crate::intern::Map;
+use crate::stacks::Numbered;
+use crate::{
+    Budget, Call, Coverage, Frame, Origin, Profile, QueryError, Selection, Source, Weight,
+};
+
+/// What a row of a flat profile stands for.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Grouping {
+    #[default]
+    Function,
+    /// One line of a function.
+    Line,
+    /// A file of code. The row's call has the module's name.
+    Module,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct SourceLine {
+    pub file: Arc<str>,
+    pub line: u32,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct HotFunction {
+    /// Its origin is `Physical` unless every sample agrees on another.
+    pub call: Call,
+    /// Present when grouping by line, if the line is known.
+    pub source: Option<SourceLine>,
+    /// Samples in which it is the leaf.
+    pub self_weight: Weight,
+    /// Samples in which it appears, each counted once however deep the recursion.
+    pub total_weight: Weight,
+    /// Samples in which it is the innermost function that is not the system's.
+    pub own_weight: Weight,
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct HotFunctions {
+    /// By self time, then by total time.
+    pub overall: Vec<HotFunction>,
+    /// The program's own functions, by own time. Empty unless the system's hold most self time.
+    pub own: Vec<HotFunction>,
+    /// The number of functions in the profile, listed or not.
+    pub count: usize,
+    /// The weight of the whole profile.
+    pub total: Weight,
+}
+
+impl HotFunctions {
+    /// Ranks the functions of `profile`, and keeps at most `limit` in each list.
+    pub fn new(profile: &Profile, limit: usize) -> Self {
+        let mut table = FlatTable::default();
+        table.add(profile, |call, frame| Grouping::Function.row(call, frame));
+        Self::rank(table.rows(), profile.total(), limit)
+    }
+
+    pub fn query(
+        source: &dyn Source,
+        selection: &Selection,
+        grouping: Grouping,
+        limit: usize,
+        budget: &Budget,
+    ) -> Result<(Self, Coverage), QueryError> {
+        let row = |call, frame: Option<&Frame>| grouping.row(call, frame);
+        let (rows, coverage) = FlatTable::query(source, selection, budget, row)?;
+        Ok((Self::rank(rows, coverage.total, limit), coverage))
+    }
+
+    fn rank(mut overall: Vec<HotFunction>, total: Weight, limit: usize) -> Self {
+        overall.sort_by_key(|f| Reverse((f.self_weight.nanos, f.total_weight.nanos)));
+        let system = overall.iter().filter(|f| f.call.is_system());
+        let system: Weight = system.map(|f| f.self_weight).sum();
+        let mut own = Vec::new();
+        if system.share_of(total) > 0.5 {
+            own.extend(overall.iter().filter(|f| f.own_weight.nanos > 0).cloned());
+            own.sort_by_key(|f| Reverse(f.own_weight.nanos));
+        }
+
+        let count = overall.len();
+        overall.truncate(limit);
+        own.truncate(limit);
+        Self {
+            overall,
+            own,
+            count,
+            total,
+        }
+    }
+}
+
+/// What tells the rows of a table apart.
+pub(super) type RowKey = (Call, Option<SourceLine>);
+
+impl Grouping {
+    fn row(self, mut call: Call, frame: Option<&Frame>) -> RowKey {
+        let mut source = None;
+        match self {
+            Self::Function => {}
+            Self::Line => {
+                source = frame.and_then(|frame| {
+                    let (file, line) = (frame.file.clone()?, frame.line);
+                    Some(SourceLine { file, line })
+                });
+            }
+            Self::Module => {
+                call.name = call.module.name().into();
+                call.origin = Origin::Physical;
+            }
+        }
+        (call, source)
+    }
+}
+
+#[derive(Default)]
+pub(super) struct FlatTable {
+    rows: Map<RowKey, HotFunction>,
+}
+
+impl FlatTable {
+    pub fn query(
+        source: &dyn Source,
+        selection: &Selection,
+        budget: &Budget,
+        row: impl Fn(Call, Option<&Frame>) -> RowKey,
+    ) -> Result<(Vec<HotFunction>, Coverage), QueryError> {
+        let mut table = Self::default();
+        let coverage = source.samples(selection, budget, &mut |batch| {
+            table.add(batch, &row);
+            budget.check(table.rows.len() * NAMED_BYTES)
+        })?;
+        Ok((table.rows(), coverage))
+    }
+
+    fn add(&mut self, profile: &Profile, row: impl Fn(Call, Option<&Frame>) -> RowKey) {
+        let numbered = Numbered::new(profile, |call, frame| {
+            let (call, source) = row(call, frame);
+            let entry = self.rows.entry((call.clone().called(), source.clone()));
+            let (number, origin) = (entry.index(), call.origin);
+            let row = entry.or_insert_with(|| HotFunction {
+                call,
+                source,
+                self_weight: Weight::default(),
+                total_weight: Weight::default(),
+                own_weight: Weight::default(),
+            });
+            if row.call.origin != origin {
+                row.call.origin = Origin::Physical;
+            }
+            number as u32
+        });
+        let system: Vec<bool> = self.rows.values().map(|row| row.call.is_system()).collect();
+
+        // Apart from the rows, so that the loop over every frame stays within the cache.
+        let mut totals = vec![(usize::MAX, Weight::default()); self.rows.len()];
+        for (number, sample) in profile.samples.iter().enumerate() {
+            let path = || numbered.path(sample).map(|row| row as usize);
+            if let Some(leaf) = path().next() {
+                self.rows[leaf].self_weight += sample.weight;
+            }
+            if let Some(own) = path().find(|&row| !system[row]) {
+                self.rows[own].own_weight += sample.weight;
+            }
+            path().for_each(|row| {
+                let (last_seen_in, total) = &mut totals[row];
+                if std::mem::replace(last_seen_in, number) != number {
+                    *total += sample.weight;
+                }
+            });
+        }
+        for (row, (_, total)) in self.rows.values_mut().zip(totals) {
+            row.total_weight += total;
+        }
+    }
+
+    fn rows(self) -> Vec<HotFunction> {
+        let rows = self.rows.into_values();
+        rows.filter(|row| !row.total_weight.is_zero()).collect()
+    }
+}

@@ -1,0 +1,260 @@
+//! `profiler diff`: what changed between two ranges, selectors or files.
+
+use std::io::{self, Write};
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use anyhow::{Result, ensure};
+use clap::value_parser;
+use profiler_store::format::{origin_suffix, printable};
+use profiler_store::{Origin, Selector, Space, window_start};
+
+use super::input::{InputArgs, checked, locally};
+use super::output::print;
+use super::runtime;
+use super::show::{json, write_coverage, write_more};
+use super::time::{Moment, parse_moment};
+use crate::answer::{self, DEFAULT_RANGE_NANOS};
+use crate::api::{self, selection::Since};
+use crate::history::now_unix_nanos;
+
+/// Unlike those of an error (1) and of bad usage (2).
+const REGRESSION: u8 = 3;
+
+#[derive(clap::Args, Debug)]
+pub struct Args {
+    /// A pprof file to compare with [default: the agent's history, as --base-* select it]
+    before: Option<PathBuf>,
+
+    /// The pprof file that may have changed [default: the agent's history]
+    after: Option<PathBuf>,
+
+    /// The labels of the samples to compare with [default: --selector]
+    #[arg(long, value_name = "SELECTOR", value_parser = checked::<Selector>)]
+    base_selector: Option<String>,
+
+    /// Where the range to compare with begins [default: so that both are as long]
+    #[arg(long, value_name = "TIME", value_parser = parse_moment, conflicts_with = "before")]
+    base_since: Option<Moment>,
+
+    /// Where it ends [default: so that both are as long, and no later than --since. With only
+    /// --base-selector, the two ranges are the same]
+    #[arg(long, value_name = "TIME", value_parser = parse_moment, conflicts_with = "before")]
+    base_until: Option<Moment>,
+
+    /// What to compare [default: time for two files, and otherwise cores]
+    #[arg(long, value_name = "MEASURE")]
+    by: Option<Measure>,
+
+    /// Exit with status 3 if the whole, or any function, rose beyond noise by more than this
+    /// percentage of the whole before
+    #[arg(long, value_name = "PERCENT", value_parser = parse_percent)]
+    fail_above: Option<f64>,
+
+    /// The most functions to list
+    #[arg(short = 'n', long, value_name = "N", default_value_t = 20)]
+    #[arg(value_parser = value_parser!(u32).range(1..=10_000))]
+    limit: u32,
+
+    /// List the changes that noise can explain too
+    #[arg(long)]
+    all: bool,
+
+    /// Print the API's answer as JSON
+    #[arg(long)]
+    json: bool,
+
+    #[command(flatten)]
+    input: InputArgs,
+}
+
+#[derive(clap::ValueEnum, Clone, Copy, Debug)]
+enum Measure {
+    /// CPU time divided by the time observed
+    Cores,
+    /// The share of each side's CPU time, for loads that differ
+    Share,
+    /// CPU time, for two runs of the same work
+    Time,
+}
+
+fn parse_percent(text: &str) -> Result<f64> {
+    let number = text.trim().trim_end_matches('%').trim().parse().ok();
+    let number = number.filter(|number: &f64| (0.0..f64::INFINITY).contains(number));
+    number.ok_or_else(|| anyhow::anyhow!("expected a percentage such as 5 or 2.5%"))
+}
+
+pub fn run(args: Args) -> Result<ExitCode> {
+    let by_default = if args.after.is_some() {
+        Measure::Time
+    } else {
+        Measure::Cores
+    };
+    let measure = args.by.unwrap_or(by_default);
+    let answer = runtime::block_on(args.ask(measure))?;
+    let mut out = Vec::new();
+    match args.json {
+        true => out = json(&answer)?,
+        false => measure.write(&answer, args.all, &mut out)?,
+    }
+    print(&out)?;
+
+    let overall = answer.overall.unwrap_or_default();
+    for (side, coverage, total) in [
+        ("first", answer.before_coverage, overall.before),
+        ("second", answer.after_coverage, overall.after),
+    ] {
+        let observed = coverage.and_then(|coverage| coverage.observed);
+        let is_observed = observed.is_some_and(|time| api::nanos(time) > 0);
+        let has_samples = !api::Weight::to_store(total).is_zero();
+        ensure!(
+            is_observed || has_samples,
+            "the {side} side has no data, so nothing was compared"
+        );
+        ensure!(
+            is_observed || !matches!(measure, Measure::Cores),
+            "the {side} side states no duration, so it has no cores: use --by time or --by share"
+        );
+        // A gate must not pass because of a mistyped selector.
+        ensure!(
+            has_samples || args.fail_above.is_none(),
+            "the {side} side has no samples, so --fail-above cannot judge"
+        );
+    }
+    let rise = 100.0 * answer.largest_rise;
+    match args.fail_above {
+        Some(limit) if rise > limit => {
+            log::error!("a rise of {rise:.1}% is above the limit of {limit}%");
+            Ok(REGRESSION.into())
+        }
+        _ => Ok(ExitCode::SUCCESS),
+    }
+}
+
+impl Args {
+    async fn ask(&self, measure: Measure) -> Result<api::DiffResponse> {
+        if self.after.is_some() {
+            self.input.refuse_range()?;
+        }
+        let [before, after] = self.selections()?;
+        let request = api::DiffRequest {
+            before: Some(before.clone()),
+            after: Some(after.clone()),
+            measure: i32::from(match measure {
+                Measure::Cores => api::Measure::Unspecified,
+                Measure::Share => api::Measure::Share,
+                Measure::Time => api::Measure::Time,
+            }),
+            limit: self.limit,
+        };
+        if self.before.is_none() && !self.input.names_frames() {
+            return self.input.agent()?.ask(request).await;
+        }
+        let before = self.input.load(self.before.as_deref(), &before).await?;
+        let after = self.input.load(self.after.as_deref(), &after).await?;
+        locally(&after, |context| answer::diff(request, &before, context))
+    }
+
+    fn selections(&self) -> Result<[api::Selection; 2]> {
+        let now = now_unix_nanos();
+        let at = |moment: Option<Moment>| moment.map(|moment| moment.resolve(now));
+        let end = at(self.input.until).unwrap_or(now);
+        let start = at(self.input.since).unwrap_or(end.saturating_sub(DEFAULT_RANGE_NANOS));
+        // On a window's edge, so that adjoining ranges share none.
+        let start = window_start(start);
+        let length = end.saturating_sub(start);
+        let base = match (at(self.base_since), at(self.base_until)) {
+            (None, None) if self.base_selector.is_some() => start..end,
+            (None, until) => until.unwrap_or(start).saturating_sub(length)..until.unwrap_or(start),
+            (Some(since), None) if since < start => since..since.saturating_add(length).min(start),
+            (Some(since), until) => since..until.unwrap_or(since.saturating_add(length)),
+        };
+        let selection = self.input.selection()?;
+        ensure!(!base.is_empty(), "--base-since must be before --base-until");
+        let mut sides = [base, start..end].map(|range| api::Selection {
+            since: Some(Since::Start(api::timestamp(range.start))),
+            end: Some(api::timestamp(range.end)),
+            ..selection.clone()
+        });
+        if let Some(selector) = &self.base_selector {
+            sides[0].selector.clone_from(selector);
+        }
+        Ok(sides)
+    }
+}
+
+impl Measure {
+    fn shift(self, change: Option<api::Change>) -> api::Shift {
+        let change = change.unwrap_or_default();
+        let shift = match self {
+            Self::Cores => change.cores,
+            Self::Share => change.share,
+            Self::Time => change.time,
+        };
+        shift.unwrap_or_default()
+    }
+
+    /// The difference, with a mark if it is beyond noise.
+    fn difference(self, change: Option<api::Change>) -> String {
+        let shift = self.shift(change);
+        let (mark, by) = (
+            if shift.significant { '*' } else { ' ' },
+            shift.after - shift.before,
+        );
+        match self {
+            Self::Share => format!("{:+.1}%{mark}", 100.0 * by),
+            Self::Cores | Self::Time => format!("{by:+.3}{mark}"),
+        }
+    }
+
+    fn write(self, answer: &api::DiffResponse, all: bool, out: &mut impl Write) -> io::Result<()> {
+        let overall = answer.overall.unwrap_or_default();
+        write!(out, "Before: ")?;
+        write_coverage(answer.before_coverage, overall.before, out)?;
+        write!(out, "After:  ")?;
+        write_coverage(answer.after_coverage, overall.after, out)?;
+
+        // Shares are always shown, so the first columns have something else.
+        let (amount, unit) = match self {
+            Self::Time => (Self::Time, "seconds"),
+            Self::Cores | Self::Share => (Self::Cores, "cores"),
+        };
+        let difference = amount.difference(answer.overall);
+        writeln!(out, "\nOverall: {} {unit}", difference.trim_end())?;
+        let count = if all {
+            answer.function_count
+        } else {
+            answer.significant_count
+        };
+        if count == 0 {
+            return writeln!(out, "No function changed by more than sampling noise.");
+        }
+        writeln!(
+            out,
+            "In {unit}, of self time but for TOTAL. A * marks a change beyond sampling noise.\n"
+        )?;
+        writeln!(
+            out,
+            "   BEFORE      AFTER     CHANGE     SHARE      TOTAL   FUNCTION"
+        )?;
+        let listed = &answer.functions[..answer.functions.len().min(count as usize)];
+        for function in listed {
+            let api::Shift { before, after, .. } = amount.shift(function.self_change);
+            let space = if function.kernel {
+                Space::Kernel
+            } else {
+                Space::User
+            };
+            writeln!(
+                out,
+                "{before:9.3}  {after:9.3}  {:>10} {:>9} {:>10}  {}{}",
+                amount.difference(function.self_change),
+                Self::Share.difference(function.self_change),
+                amount.difference(function.total_change),
+                printable(&function.function),
+                origin_suffix(space, Origin::Physical),
+            )?;
+        }
+        write_more(count, listed.len(), out)
+    }
+}
