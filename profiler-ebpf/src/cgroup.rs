@@ -1,9 +1,11 @@
 //! A task's cgroups, read in the kernel so that they are right however briefly it lives.
 
+use core::ops::ControlFlow::{Break, Continue};
+
 use aya_ebpf::bindings::BPF_RB_NO_WAKEUP;
 use profiler_common::abi::{CGROUP_PATH_BYTES, CgroupRecord, RecordHeader, kind};
 
-use crate::kernel::{Loop, Pointer};
+use crate::kernel::{Loop, Pointer, search};
 use crate::maps::{RECORDS, config};
 use crate::task::Task;
 
@@ -57,31 +59,26 @@ fn parent(directory: Pointer) -> Pointer {
 /// Whether the task is in the configured cgroup, or below it.
 #[inline(always)]
 pub fn is_in_scope(task: Task) -> bool {
-    let mut at = Pointer(0);
-    if config!(cgroup_hierarchy) == 0 {
-        at = directory(task.cgroups().follow(config!(layout.css_set_dfl_cgrp)));
+    let mut at = if config!(cgroup_hierarchy) == 0 {
+        directory(task.cgroups().follow(config!(layout.css_set_dfl_cgrp)))
     } else {
         let mut links = Links::of(task.cgroups());
-        for _ in 0..MAX_HIERARCHIES {
-            let Some((hierarchy, directory)) = links.next() else {
-                break;
-            };
-            if hierarchy == config!(cgroup_hierarchy) {
-                at = directory;
-                break;
+        Pointer(search(MAX_HIERARCHIES, move |_| match links.next() {
+            Some((hierarchy, directory)) if hierarchy == config!(cgroup_hierarchy) => {
+                Break(directory.0)
             }
-        }
-    }
-    for _ in 0..MAX_DEPTH {
-        if at.is_null() {
-            break;
-        }
-        if at.u64(config!(layout.kernfs_id)) == config!(cgroup_id) {
-            return true;
+            Some(_) => Continue(()),
+            None => Break(0),
+        }))
+    };
+    let found = search(MAX_DEPTH, move |_| {
+        if at.is_null() || at.u64(config!(layout.kernfs_id)) == config!(cgroup_id) {
+            return Break(at.0);
         }
         at = parent(at);
-    }
-    false
+        Continue(())
+    });
+    found != 0
 }
 
 /// Room to build a [`CgroupRecord`] and its names.

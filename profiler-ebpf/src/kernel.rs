@@ -2,6 +2,7 @@
 
 use core::ffi::c_void;
 use core::mem::MaybeUninit;
+use core::ops::ControlFlow;
 
 use aya_ebpf::helpers::generated as helpers;
 
@@ -94,4 +95,25 @@ pub trait Loop {
         // SAFETY: the helper hands `self` to `callback`, whose type matches, before it returns.
         unsafe { helpers::bpf_loop(rounds, callback, (&raw mut *self).cast(), 0) };
     }
+}
+
+/// The first value that `round` breaks with, in up to `rounds` calls, or else zero.
+///
+/// A plain loop would have older verifiers check the rest of the program once for each way out.
+#[inline(always)]
+pub fn search(rounds: u32, round: impl FnMut(u32) -> ControlFlow<u64>) -> u64 {
+    struct Search<F>(F, u64);
+
+    impl<F: FnMut(u32) -> ControlFlow<u64>> Loop for Search<F> {
+        #[inline(always)]
+        fn round(&mut self, index: u32) -> Option<()> {
+            self.0(index)
+                .map_break(|found| self.1 = found)
+                .continue_value()
+        }
+    }
+
+    let mut search = Search(round, 0);
+    search.repeat(rounds);
+    search.1
 }

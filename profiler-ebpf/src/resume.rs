@@ -2,7 +2,8 @@
 
 use aya_ebpf::bindings::{BPF_RB_AVAIL_DATA, BPF_RB_NO_WAKEUP};
 use profiler_common::abi::{
-    RecordHeader, ResumeRecord, STACK_BLOCK_BYTES, STACK_COPY_BYTES, StackRecord, kind,
+    RecordHeader, ResumeRecord, STACK_BLOCK_BYTES, STACK_COPY_BYTES, SampleRecord, StackRecord,
+    kind,
 };
 use profiler_common::unwind::Arch;
 
@@ -16,11 +17,14 @@ const RED_ZONE_BYTES: u64 = 128;
 const BLOCK: u64 = STACK_BLOCK_BYTES as u64;
 /// A top further above the stack pointer than this belongs to another stack.
 const MAX_STACK_BYTES: u64 = 8 << 20;
+/// How much of the top of its own stack is copied too, for a thread that is on another.
+const OWN_STACK_BLOCKS: u64 = 8;
 
 /// Sends the registers in `record` and a copy of the stack above them, unless the ring is filling:
 /// its last quarter is kept for plain samples.
 #[inline(always)]
-pub fn send(task: Task, header: &RecordHeader, record: &mut ResumeRecord) {
+pub fn send(task: Task, sample: &SampleRecord, record: &mut ResumeRecord) {
+    let header = &sample.header;
     record.header = RecordHeader {
         kind: kind::RESUME,
         ..*header
@@ -38,9 +42,10 @@ pub fn send(task: Task, header: &RecordHeader, record: &mut ResumeRecord) {
     // The first thread's stack ends at `start_stack`. C libraries put any other thread's local
     // storage just above its stack. Other stacks end where memory does.
     let sp = record.registers.values[usize::from(Native::SP)];
+    let storage = task.thread_storage();
     let to_top = u64::min(
         record.start_stack.wrapping_sub(sp),
-        task.thread_storage().wrapping_sub(sp),
+        storage.wrapping_sub(sp),
     );
     let first = sp.wrapping_sub(RED_ZONE_BYTES) & !(BLOCK - 1);
     let bytes = to_top.min(STACK_COPY_BYTES as u64) + sp.wrapping_sub(first);
@@ -55,6 +60,18 @@ pub fn send(task: Task, header: &RecordHeader, record: &mut ResumeRecord) {
         },
     };
     copy.repeat((bytes / BLOCK) as u32 + 1);
+
+    // A signal handler on an alternate stack returns to the thread's own.
+    let own_top = if sample.tid == sample.pid {
+        record.start_stack
+    } else {
+        storage
+    };
+    if own_top.wrapping_sub(sp) >= MAX_STACK_BYTES {
+        copy.first = (own_top & !(BLOCK - 1)).wrapping_sub((OWN_STACK_BLOCKS - 1) * BLOCK);
+        copy.ends_at_fault_from = u64::MAX;
+        copy.repeat(OWN_STACK_BLOCKS as u32);
+    }
 }
 
 #[inline(always)]

@@ -143,7 +143,7 @@ fn take_sample(context: &PerfEventContext) -> Option<()> {
             context,
             "no rule after {} frames of process {}", scratch.out.sample.user_frames, pid
         );
-        resume::send(task, &scratch.out.sample.header, &mut scratch.resume);
+        resume::send(task, &scratch.out.sample, &mut scratch.resume);
     }
     if scratch
         .out

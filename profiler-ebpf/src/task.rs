@@ -1,8 +1,10 @@
 //! What the sampler reads from a `task_struct`.
 
+use core::ops::ControlFlow::{Break, Continue};
+
 use aya_ebpf::helpers::generated as helpers;
 
-use crate::kernel::Pointer;
+use crate::kernel::{Pointer, search};
 use crate::maps::config;
 
 const PF_KTHREAD: u32 = 0x0020_0000;
@@ -48,17 +50,18 @@ impl Task {
     pub fn tid_in_namespace(self) -> u32 {
         let pid = self.0.follow(config!(layout.task_thread_pid));
         let deepest = pid.u32(config!(layout.pid_level));
-        for level in 1..MAX_PID_NAMESPACE_LEVEL + 1 {
-            if level > deepest {
-                break;
-            }
-            let number = pid.add(config!(layout.pid_numbers) + level * UPID_BYTES);
+        // Level zero is the initial namespace.
+        let found = search(deepest.min(MAX_PID_NAMESPACE_LEVEL), move |round| {
+            let number = pid
+                .add(config!(layout.pid_numbers))
+                .add(round.wrapping_add(1).wrapping_mul(UPID_BYTES));
             let namespace = number.follow(UPID_NAMESPACE);
-            if namespace.u32(config!(layout.pid_namespace_inum)) == config!(pid_namespace) {
-                return number.u32(0);
+            match namespace.u32(config!(layout.pid_namespace_inum)) == config!(pid_namespace) {
+                true => Break(number.u32(0).into()),
+                false => Continue(()),
             }
-        }
-        0
+        });
+        found as u32
     }
 
     /// For a leader: a value that differs after `exec`, and for the next process with its PID.

@@ -32,7 +32,7 @@ pub struct Loaded {
     pub map_bytes: u64,
 }
 
-/// Loads everything and starts sampling.
+/// Loads everything. Nothing is sampled until [`Sampler::start`].
 pub fn load(settings: &Settings) -> Result<Loaded> {
     host::check_privileges()?;
     if !settings.allow_unsafe_kernel {
@@ -81,7 +81,7 @@ pub fn load(settings: &Settings) -> Result<Loaded> {
     let arena = share(&take_map(&mut ebpf, "ARENA")?, arena_bytes)?;
     Ok(Loaded {
         blocks: BlockStore::new(arena, take_map(&mut ebpf, "BLOCKS")?.try_into()?),
-        sampler: Sampler::start(&mut ebpf, sample, possible_cpus, config.period_nanos)?,
+        sampler: Sampler::new(&mut ebpf, sample, possible_cpus, config.period_nanos)?,
         kernel_names: KernelNames::new(ebpf)?,
         members,
         map_bytes,

@@ -111,11 +111,9 @@ impl Assembler {
             }
             kind::STACK => {
                 let block: &StackRecord = bytemuck::try_from_bytes(bytes).ok()?;
-                parts
-                    .resume
-                    .as_mut()?
-                    .stack
-                    .push((block.address, block.bytes[..].into()));
+                let stack = &mut parts.resume.as_mut()?.stack;
+                let place = stack.partition_point(|(address, _)| *address < block.address);
+                stack.insert(place, (block.address, block.bytes[..].into()));
             }
             _ => {
                 let (record, names) = split::<CgroupRecord>(bytes)?;

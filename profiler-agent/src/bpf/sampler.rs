@@ -48,13 +48,8 @@ pub struct Sampler {
 }
 
 impl Sampler {
-    pub(super) fn start(
-        ebpf: &mut Ebpf,
-        program: ProgramFd,
-        cpus: u32,
-        period: u64,
-    ) -> Result<Self> {
-        let mut sampler = Self {
+    pub(super) fn new(ebpf: &mut Ebpf, program: ProgramFd, cpus: u32, period: u64) -> Result<Self> {
+        let sampler = Self {
             program,
             timers: (0..cpus).map(|_| None).collect(),
             ring: take_map(ebpf, "RECORDS")?.try_into()?,
@@ -66,12 +61,19 @@ impl Sampler {
             nominal_period: period,
             period,
             next_change: 0,
-            next_check: monotonic_nanos() + SECOND,
+            next_check: 0,
         };
         sampler.wake_on(sampler.ring.as_fd())?;
-        sampler.change_period(monotonic_nanos());
-        for cpu in 0..cpus {
-            sampler.start_timer(cpu).with_context(|| {
+        Ok(sampler)
+    }
+
+    /// Starts sampling. The rings fill from now on, so whatever empties them should be ready.
+    pub fn start(&mut self) -> Result<()> {
+        let now = monotonic_nanos();
+        self.next_check = now + SECOND;
+        self.change_period(now);
+        for cpu in 0..self.timers.len() as u32 {
+            self.start_timer(cpu).with_context(|| {
                 Lack::new(
                     format!("cannot start a timer on CPU {cpu}"),
                     "That needs CONFIG_PERF_EVENTS, root or CAP_PERFMON, and no seccomp rule \
@@ -79,7 +81,7 @@ impl Sampler {
                 )
             })?;
         }
-        Ok(sampler)
+        Ok(())
     }
 
     /// Makes [`Self::wait`] return whenever `fd` is readable.

@@ -79,7 +79,7 @@ impl Collector {
         let (window_sender, windows) = mpsc::channel();
 
         let members = loaded.members;
-        let reader = Reader::new(loaded.sampler, members.clone(), control.clone())?;
+
         let walker = Walker::new(
             loaded.blocks,
             rule_worker,
@@ -87,6 +87,7 @@ impl Collector {
             members.as_ref(),
             totals.clone(),
         );
+        let reader = Reader::start(loaded.sampler, members.clone(), control.clone())?;
         let threads = vec![
             spawn("reader", move || reader.run(&batch_sender))?,
             spawn("walker", move || walker.run(&batches, &window_sender))?,

@@ -78,8 +78,14 @@ pub struct Reader {
 }
 
 impl Reader {
-    pub fn new(sampler: Sampler, members: Option<Members>, control: Arc<Control>) -> Result<Self> {
+    /// Starts the sampler.
+    pub fn start(
+        mut sampler: Sampler,
+        members: Option<Members>,
+        control: Arc<Control>,
+    ) -> Result<Self> {
         sampler.wake_on(control.bell.as_fd())?;
+        sampler.start()?;
         Ok(Self {
             sampler,
             members,

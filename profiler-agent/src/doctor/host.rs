@@ -292,8 +292,9 @@ fn sampler() -> Finding {
         labels: Default::default(),
         debug: Default::default(),
     });
+    let started = loaded.and_then(|mut loaded| loaded.sampler.start());
     judge(
         "sampler",
-        loaded.map(|_| "the BPF program loads, and its timers start"),
+        started.map(|()| "the BPF program loads, and its timers start"),
     )
 }

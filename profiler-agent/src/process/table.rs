@@ -1,5 +1,8 @@
 //! What BPF has been told of one process's mappings.
 
+use std::collections::VecDeque;
+use std::ops::Range;
+
 use profiler_common::abi::SampleRecord;
 use profiler_common::abi::table::{
     CodeKey, MAX_MAPPINGS, MappingEntry, ProcessHeader, process_key,
@@ -13,11 +16,17 @@ use crate::bpf::BlockStore;
 pub struct KernelTable {
     /// Each with the first version of the table that had it, or [`UNWRITTEN`].
     entries: Vec<(MappingEntry, u32)>,
+    /// The latest entries to have been removed, each with the versions that had it. The kernel may
+    /// rightly have used one, for a library that came back while the agent was behind.
+    removed: VecDeque<(MappingEntry, Range<u32>)>,
+    /// The version that was written last.
+    version: u32,
     /// The image and placement that the kernel's copy is for. `None` when that is out of date.
     written: Option<(u64, u32)>,
 }
 
 const UNWRITTEN: u32 = 0;
+const MAX_REMOVED: usize = 32;
 const SETTLING_NANOS: u64 = 1_000_000_000;
 
 impl KernelTable {
@@ -38,24 +47,50 @@ impl KernelTable {
         version: u32,
     ) -> bool {
         let entry = entry_for(mapping, module);
+        let is_it = |known: &MappingEntry| {
+            known.covers(address) && (known.key_bias, known.rule) == (entry.key_bias, entry.rule)
+        };
         let first = self
             .entries
             .partition_point(|(known, _)| known.end <= address);
-        if let Some((known, since)) = self.entries.get(first)
-            && known.covers(address)
-            && (known.key_bias, known.rule) == (entry.key_bias, entry.rule)
-        {
-            return *since != UNWRITTEN && version.wrapping_sub(*since) as i32 >= 0;
+        match self.entries.get(first).filter(|(known, _)| is_it(known)) {
+            Some(&(_, since)) if since != UNWRITTEN && version.wrapping_sub(since) as i32 >= 0 => {
+                return true;
+            }
+            Some(_) => {}
+            None => self.add(entry),
         }
-        self.entries
-            .retain(|(known, _)| known.end <= entry.start || known.start >= entry.end);
-        if self.entries.len() == MAX_MAPPINGS {
-            self.entries.swap_remove(fastrand::usize(..MAX_MAPPINGS));
+        self.removed
+            .iter()
+            .any(|(known, versions)| is_it(known) && versions.contains(&version))
+    }
+
+    fn add(&mut self, entry: MappingEntry) {
+        let first = self
+            .entries
+            .partition_point(|(known, _)| known.end <= entry.start);
+        let mut gone = first
+            ..self
+                .entries
+                .partition_point(|(known, _)| known.start < entry.end)
+                .max(first);
+        if gone.is_empty() && self.entries.len() == MAX_MAPPINGS {
+            let any = fastrand::usize(..MAX_MAPPINGS);
+            gone = any..any + 1;
         }
-        self.entries.push((entry, UNWRITTEN));
-        self.entries.sort_by_key(|(known, _)| known.start);
+        let written = self
+            .entries
+            .drain(gone)
+            .filter(|(_, since)| *since != UNWRITTEN);
+        self.removed
+            .extend(written.map(|(known, since)| (known, since..self.version.saturating_add(1))));
+        self.removed
+            .drain(..self.removed.len().saturating_sub(MAX_REMOVED));
+        let place = self
+            .entries
+            .partition_point(|(known, _)| known.start < entry.start);
+        self.entries.insert(place, (entry, UNWRITTEN));
         self.written = None;
-        false
     }
 
     /// Brings the kernel's copy up to date for the process of `sample`. `versions` counts tables
@@ -73,6 +108,7 @@ impl KernelTable {
         }
         self.written = wanted;
         *versions = versions.wrapping_add(1).max(1);
+        self.version = *versions;
         let header = ProcessHeader {
             key: process_key(sample.pid),
             image: sample.image,

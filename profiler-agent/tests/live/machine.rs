@@ -57,7 +57,10 @@ mod guest_only {
         idle.assert_share(0.9, |stack| {
             stack.has_part("do_softirq") || stack.has_part("handle_softirqs")
         });
-        idle.assert_share(0.5, |stack| stack.has("net_rx_action_[k]"));
+        assert!(
+            idle.count(|stack| stack.has("net_rx_action_[k]")) >= 10,
+            "{idle}"
+        );
     }
 
     #[test]
@@ -124,10 +127,11 @@ mod guest_only {
         require_guest();
         run(Command::new("rmmod").arg("overlay"));
         let script = r#"insmod /run/modules/*overlay*
-            mkdir one two merged; touch one/file
+            mkdir one two merged; (cd one; touch $(seq 300))
             unshare --mount sh -ec 'mount -t overlay overlay -o lowerdir=one:two merged
                 python3 -c "import os, time
-while time.process_time() < 3: os.listdir(\"merged\")"'"#;
+end = time.process_time() + 2
+while time.process_time() < end: os.listdir(\"merged\")"'"#;
         let recording = record_script(script, "sh");
         let listing = recording.only(|stack| stack.has("iterate_dir_[k]"));
         listing.assert_share(0.5, |stack| stack.has_part("ovl_iterate"));

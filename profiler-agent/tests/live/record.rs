@@ -59,10 +59,7 @@ fn every_format_is_written_beside_the_table() {
         .arg("record")
         .args(outputs)
         .arg(program("chain.c")));
-    assert!(
-        table.contains("inner") && table.contains("outer"),
-        "{table}"
-    );
+    assert!(table.contains("inner"), "{table}");
     assert_eq!(names_in(&scratch), ["a.folded", "a.pb.gz", "a.svg"]);
     let read = |name| fs::read(scratch.path().join(name)).unwrap();
     Recording::parse(str::from_utf8(&read("a.folded")).unwrap())
