@@ -44,9 +44,9 @@ pub(super) fn start_of<'a>(unit: Unit<'a>, function: &Entry<'a>) -> Option<u64> 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub(super) enum Reference {
     /// The offset of the unit, and the offset in it.
-    InUnit(DebugInfoOffset, UnitOffset),
-    InFile(DebugInfoOffset),
-    InSupplement(DebugInfoOffset),
+    Unit(DebugInfoOffset, UnitOffset),
+    File(DebugInfoOffset),
+    Supplement(DebugInfoOffset),
 }
 
 /// A function that an entry refers to.
@@ -63,10 +63,10 @@ impl Reference {
     pub fn of(unit: Unit, entry: &Entry, names: &[DwAt]) -> Option<Self> {
         match names.iter().find_map(|&name| entry.attr_value(name))? {
             AttributeValue::UnitRef(offset) => {
-                Some(Self::InUnit(unit.header.debug_info_offset()?, offset))
+                Some(Self::Unit(unit.header.debug_info_offset()?, offset))
             }
-            AttributeValue::DebugInfoRef(offset) => Some(Self::InFile(offset)),
-            AttributeValue::DebugInfoRefSup(offset) => Some(Self::InSupplement(offset)),
+            AttributeValue::DebugInfoRef(offset) => Some(Self::File(offset)),
+            AttributeValue::DebugInfoRefSup(offset) => Some(Self::Supplement(offset)),
             _ => None,
         }
     }
@@ -74,12 +74,12 @@ impl Reference {
     pub fn follow(mut self, mut dwarf: &Dwarf) -> Option<Referent> {
         let mut found = Referent::default();
         for _ in 0..MAX_REFERENCES {
-            if let Self::InSupplement(_) = self {
+            if let Self::Supplement(_) = self {
                 dwarf = dwarf.sup()?;
             }
             let (unit, offset) = match self {
-                Self::InUnit(unit, offset) => (unit, offset),
-                Self::InFile(offset) | Self::InSupplement(offset) => {
+                Self::Unit(unit, offset) => (unit, offset),
+                Self::File(offset) | Self::Supplement(offset) => {
                     let mut headers = dwarf.units().map_while(Result::ok);
                     headers.find_map(|h| h.debug_info_offset().zip(offset.to_unit_offset(&h)))?
                 }
