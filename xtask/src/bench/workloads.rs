@@ -27,12 +27,12 @@ pub enum Workload {
     Xz,
 }
 
-/// The process to profile, then those that keep it busy.
+/// The process to profile comes last, so that those that keep it busy are stopped first.
 pub struct Running(Vec<Background>);
 
 impl Running {
     pub fn pid(&self) -> u32 {
-        self.0[0].id()
+        self.0[self.0.len() - 1].id()
     }
 
     pub fn check_alive(&mut self) -> Result<()> {
@@ -92,13 +92,13 @@ impl Workload {
                     .args(["-t", "set,get,incr,sadd,hset,zadd"])
                     .stdout(Stdio::null())
                     .start()?;
-                vec![server, load]
+                vec![load, server]
             }
             Self::Xz => {
                 let mut seq = Command::new("seq");
                 let mut numbers = seq.arg("inf").stdout(Stdio::piped()).start()?;
                 let input = numbers.stdout.take().expect("it is piped");
-                vec![target.args(["-9", "-T1"]).stdin(input).start()?, numbers]
+                vec![numbers, target.args(["-9", "-T1"]).stdin(input).start()?]
             }
         };
         sleep(WARM_UP);
