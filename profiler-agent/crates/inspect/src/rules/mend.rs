@@ -6,7 +6,7 @@
 use super::derive::derive_function;
 use super::{Coverage, Span};
 use crate::code::{Code, Flow, InstructionSet};
-use profiler_common::unwind::{Ending, Rule};
+use profiler_common::unwind::{Ending, Rule, Slot};
 
 /// Shorter functions are not worth reading a page for.
 const MIN_BYTES: u64 = 64;
@@ -25,14 +25,37 @@ pub fn mend<A: InstructionSet>(code: &Code<A>, coverage: &mut Coverage) {
         let prologue = function.instructions().take(PROLOGUE_INSTRUCTIONS);
         let mut prologue = prologue.take_while(|(_, instruction)| instruction.flow == Flow::Next);
         if prologue.any(|(_, instruction)| instruction.writes(A::SP)) {
-            let mut rules = Coverage::new(function.addresses());
-            rules.fill(derive_function(&function, &A::ON_ENTRY));
-            rules.fill(vec![Span::new(
-                function.addresses(),
-                Rule::end(Ending::DamagedUnwindData),
-            )]);
-            mended.extend(rules.into_spans());
+            mended.extend(rederive(&function, &A::ON_ENTRY));
+        }
+    }
+
+    // ARM64's PLT pushes a pair of words before it enters the loader, and glibc's entry for that
+    // leaves them out: it puts the return address in the caller's frame.
+    let is_outside =
+        |span: &Span| span.rule.base == A::SP && Some(span.rule.return_address) == Slot::at_cfa(8);
+    for run in coverage
+        .spans()
+        .chunk_by(|a, b| a.end == b.start && is_outside(a) == is_outside(b))
+    {
+        if let [first, .., last] = run
+            && is_outside(first)
+            && first.rule.offset == 0
+            && let Some(pushed) = Slot::at_cfa(-8)
+        {
+            // The landing pad comes before the first of those rows.
+            let function = code.within(&(first.start.saturating_sub(4)..last.end));
+            mended.extend(rederive(&function, &Rule::offset(A::SP, 16, pushed)));
         }
     }
     coverage.replace(mended);
+}
+
+fn rederive<A: InstructionSet>(function: &Code<A>, on_entry: &Rule) -> Vec<Span> {
+    let mut rules = Coverage::new(function.addresses());
+    rules.fill(derive_function(function, on_entry));
+    rules.fill(vec![Span::new(
+        function.addresses(),
+        Rule::end(Ending::DamagedUnwindData),
+    )]);
+    rules.into_spans()
 }

@@ -250,3 +250,32 @@ fn planted_return_address_ends_a_fiber_but_the_byte_before_it_still_unwinds() {
     let interrupted = Replay::<X86_64>::at(&rules, ROOT - 1).words(STACK, &[ROOT + 5]);
     assert_eq!(interrupted.walk(), whole(&[ROOT - 1, ROOT + 4]));
 }
+
+#[test]
+fn arm64_lazy_binding_counts_the_words_that_the_plt_pushed() {
+    let code: [u32; 8] = [
+        0xd503_201f, // nop
+        0xa9b3_27e8, // stp x8, x9, [sp, #-208]!
+        0xd503_201f,
+        0xd503_201f,
+        0xd503_201f,
+        0xa8cd_27e8, // ldp x8, x9, [sp], #208
+        0xa8c1_7bf1, // ldp x17, x30, [sp], #16
+        0xd61f_0200, // br x16
+    ];
+    // As in glibc: x30 at CFA + 8 from the second instruction, and a CFA offset of 208 after it.
+    let rows = b"\x44\x11\x1e\x7f\x44\x0e\xd0\x01";
+    let mut image = image(Machine::Aarch64, [b"", ARM_FRAME, rows]);
+    image.code[(OTHER - TEXT) as usize..][..32].copy_from_slice(bytemuck::cast_slice(&code));
+    let rules = FileRules::of(&image.bytes());
+    for (at, pushed) in [(0, 16), (4, 16), (8, 224), (24, 16), (28, 0)] {
+        let replay = Replay::<Aarch64>::at(&rules, OTHER + at)
+            .register(Aarch64::LR, if pushed == 0 { CALLER + 8 } else { 1 })
+            .words(STACK + pushed - 8, &[CALLER + 8, 0, ROOT + 4]);
+        assert_eq!(
+            replay.walk(),
+            whole(&[OTHER + at, CALLER + 7, ROOT + 3]),
+            "at {at}"
+        );
+    }
+}
