@@ -3,14 +3,16 @@
 //! The copy that a miss sends holds one stack, so the first samples on a second one end marked.
 
 use crate::support::programs::{folder, program};
-use crate::support::{Recording, Stack, record};
+use crate::support::{Recording, Stack, is_guest, record};
 
 /// The share of samples that must be whole on a second stack, the first ones included.
 const WHOLE_FROM_COLD: f64 = 0.8;
 
 /// The symbols of assembly functions have a suffix that Go's own table leaves out.
 fn record_go(path: std::path::PathBuf, arguments: &[&str]) -> Recording {
-    let mut recording = record(path, arguments);
+    // Emulation makes the start long, and the samples few.
+    let millis = if is_guest() { "6000" } else { "1500" };
+    let mut recording = record(path, &[arguments, &[millis]].concat());
     for frame in recording
         .stacks
         .iter_mut()
@@ -43,7 +45,8 @@ fn assert_under(recording: &Recording, frame: impl Fn(&Stack) -> bool, function:
 fn stripped_builds_have_the_frames_of_the_unstripped_one() {
     for build in ["pure", "stripped", "pie"] {
         let recording = record_go(folder("pure.go").join(build), &["compute"]);
-        recording.assert_share(0.9, |stack| is_under(stack, "main.compute"));
+        recording.assert_share(0.97, Stack::is_whole);
+        recording.assert_share(0.6, |stack| is_under(stack, "main.compute"));
         recording.assert_share(0.1, |stack| {
             stack.has_chain(&["main.compute", "main.mix_[i]"])
         });

@@ -66,7 +66,7 @@ FRAME void realigned(void) {
 }
 
 FRAME __attribute__((noreturn)) void never_returns(void) {
-  FOR_MILLIS(300) realigned();
+  FOR_MILLIS(700) realigned();
   exit(0);
 }
 

@@ -1,4 +1,5 @@
-// Spends its time in the part of Go's runtime that its argument names.
+// Spends as many milliseconds as its second argument says in the part of the runtime that its
+// first one names.
 //
 // build: export CGO_ENABLED=0
 // build: go build -o pure $SRC
@@ -27,7 +28,7 @@ func mix(value uint64) uint64 {
 //go:noinline
 func compute() {
 	value := sum
-	for n := 0; n < 300000; n++ {
+	for n := 0; n < 3000000; n++ {
 		value = mix(value)
 	}
 	sum = value
@@ -104,7 +105,8 @@ func cpuTime() time.Duration {
 
 //go:noinline
 func repeat(work func()) {
-	for end := cpuTime() + 1500*time.Millisecond; cpuTime() < end; {
+	millis, _ := time.ParseDuration(os.Args[2] + "ms")
+	for end := cpuTime() + millis; cpuTime() < end; {
 		work()
 	}
 }

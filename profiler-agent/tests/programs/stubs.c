@@ -14,7 +14,7 @@ void nothing(void) {}
 void nothing(void);
 
 FRAME void call_stub(void) {
-  for (int n = 0; n < 100000; n++) nothing();
+  for (int n = 0; n < 300000; n++) nothing();
 }
 
 FRAME void read_clock(void) {
@@ -23,7 +23,7 @@ FRAME void read_clock(void) {
 }
 
 int main(void) {
-  FOR_MILLIS(250) call_stub();
-  FOR_MILLIS(250) read_clock();
+  FOR_MILLIS(700) call_stub();
+  FOR_MILLIS(700) read_clock();
 }
 #endif

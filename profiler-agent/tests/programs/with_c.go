@@ -1,4 +1,5 @@
-// Burns CPU in C, in a callback from C that moves the goroutine's stack, and in C again.
+// Burns CPU in C, in a callback from C that moves the goroutine's stack, and in C again,
+// for as many milliseconds as its argument says.
 //
 // build: export CGO_ENABLED=1 CC="${CROSS}gcc" CGO_CFLAGS="-O2 -fomit-frame-pointer -I$(dirname $SRC)"
 // build: go build -o with_c $SRC
@@ -10,9 +11,12 @@ package main
 
 extern void callback(void);
 
-FRAME static void before_callback(void) { BURN(300); }
-FRAME static void after_callback(void) { BURN(300); }
-FRAME static void within_callback(void) { BURN(300); }
+// Weak, since cgo compiles this text twice.
+__attribute__((weak)) long millis;
+
+FRAME static void before_callback(void) { BURN(millis); }
+FRAME static void after_callback(void) { BURN(millis); }
+FRAME static void within_callback(void) { BURN(millis); }
 
 FRAME static void library(void) {
   before_callback();
@@ -22,6 +26,11 @@ FRAME static void library(void) {
 }
 */
 import "C"
+
+import (
+	"os"
+	"strconv"
+)
 
 // Growing makes the runtime move the stack, and other goroutines then write over the old one.
 //
@@ -49,4 +58,8 @@ func callback() {
 //go:noinline
 func callC() { C.library() }
 
-func main() { callC() }
+func main() {
+	millis, _ := strconv.Atoi(os.Args[1])
+	C.millis = C.long(millis / 3)
+	callC()
+}

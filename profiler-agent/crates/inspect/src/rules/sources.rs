@@ -74,7 +74,15 @@ impl<'data> Sources<'data> {
         };
         coverage.fill(vec![Span::new(coverage.wanted.clone(), Rule::end(ending))]);
         trampolines.mark_surroundings(code, &mut coverage);
-        coverage.into_spans()
+        let mut spans = coverage.into_spans();
+        // ARM64's vDSO ends with the return from a signal: a thread in that call is past the code.
+        if let Some(last) = spans
+            .last_mut()
+            .filter(|last| last.rule == Rule::SIGNAL && last.end == code.addresses().end)
+        {
+            last.end += 1;
+        }
+        spans
     }
 
     pub fn lay<A: InstructionSet>(

@@ -1,7 +1,8 @@
 //! Walks with rules compiled from call frame information, one for each form of rule.
 
-use profiler_common::unwind::{Aarch64, Arch, Ending, X86_64};
-use profiler_inspect::Machine;
+use profiler_common::abi::table::{CodeKey, find_rule};
+use profiler_common::unwind::{Aarch64, Arch, Ending, Rule, X86_64};
+use profiler_inspect::{Machine, compile_rules};
 
 use crate::support::image::{Image, TEXT};
 use crate::support::replay::{Replay, STACK};
@@ -220,6 +221,24 @@ fn aarch64_signal_frame_restores_the_link_register() {
     assert_eq!(
         replay.words(STACK + 312, &context).walk(),
         whole(&[LEAF, OTHER + 8, CALLER, ROOT + 7])
+    );
+}
+
+#[test]
+fn signal_return_at_the_end_of_the_code_covers_a_thread_in_its_system_call() {
+    let code = b"\x1f\x20\x03\xd5\x68\x11\x80\xd2\x01\0\0\xd4".to_vec();
+    let image = Image {
+        machine: Machine::Aarch64,
+        code,
+        entry: 0,
+        frames: Vec::new(),
+    };
+    let block = compile_rules(&image.bytes(), None, 0..1).unwrap()[0]
+        .words()
+        .unwrap();
+    assert_eq!(
+        find_rule(&block[..], 0, CodeKey::new(0, TEXT as u32 + 12)),
+        Some(Rule::SIGNAL)
     );
 }
 

@@ -1,5 +1,7 @@
 //! From a sound graph to rules.
 
+use std::collections::BTreeMap;
+
 use super::graph::{Block, Call, Exit, Graph, Ground};
 use super::state::{Fit, State};
 use crate::code::{Code, Flow, InstructionSet};
@@ -9,7 +11,7 @@ use crate::rules::coverage::FUNCTION_ALIGNMENT;
 /// What a sound graph shows, once its first state is proven.
 pub struct Finding<A> {
     pub spans: Vec<Span>,
-    pub dispatches: Vec<(u64, Option<u32>, State<A>)>,
+    pub dispatches: BTreeMap<u64, (Option<u32>, State<A>)>,
     /// The functions elsewhere that it ends by jumping to.
     pub tail_calls: Vec<u64>,
     pub has_aligned_call: bool,
@@ -65,7 +67,7 @@ impl<A: InstructionSet> Finding<A> {
         let spans = spans_of(code, kept, may_hide_paths);
         graph
             .dispatches
-            .retain(|&(address, ..)| Span::find(&spans, address).is_some());
+            .retain(|&address, _| Span::find(&spans, address).is_some());
         Self {
             spans,
             dispatches: graph.dispatches,

@@ -83,13 +83,13 @@ pub enum Fault {
 
 pub struct Graph<'a, A> {
     pub blocks: Vec<Block<A>>,
-    /// The address of each jump to a computed address, its table if known, and the state there.
-    pub dispatches: Vec<(u64, Option<u32>, State<A>)>,
+    /// For each jump to a computed address: its table if known, and the state there.
+    pub dispatches: BTreeMap<u64, (Option<u32>, State<A>)>,
     /// Whether any path ends in a return of its own, as opposed to a tail call.
     pub returns: bool,
     pub known: &'a Known<'a, A>,
     /// The return addresses of calls that are taken not to return.
-    pub cuts: &'a [u64],
+    pub cuts: &'a BTreeSet<u64>,
     pub assumption: &'a Assumption<A>,
     by_start: BTreeMap<u64, usize>,
     queue: BTreeSet<(u64, usize)>,
@@ -100,11 +100,11 @@ impl<'a, A: InstructionSet> Graph<'a, A> {
     pub fn explore(
         known: &'a Known<A>,
         assumption: &'a Assumption<A>,
-        cuts: &'a [u64],
+        cuts: &'a BTreeSet<u64>,
     ) -> Option<Self> {
         let mut graph = Self {
             blocks: Vec::new(),
-            dispatches: Vec::new(),
+            dispatches: BTreeMap::new(),
             returns: false,
             known,
             cuts,
@@ -338,8 +338,7 @@ impl<'a, A: InstructionSet> Graph<'a, A> {
         if let Some(rule) = table.and_then(|table| self.known.rule_of_table(table)) {
             return fitting(state, &rule);
         }
-        self.dispatches.retain(|&(other, ..)| other != address);
-        self.dispatches.push((address, table, state.clone()));
+        self.dispatches.insert(address, (table, state.clone()));
         None
     }
 

@@ -12,7 +12,7 @@ mod state;
 mod sweep;
 mod verdict;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 
 use profiler_common::unwind::Rule;
@@ -81,7 +81,8 @@ pub fn derive_function<A: InstructionSet>(code: &Code<A>, rule: &Rule) -> Vec<Sp
         ground: Ground::Start,
         home: start..end,
     };
-    let graph = Graph::explore(&known, &assumption, &[]);
+    let cuts = BTreeSet::new();
+    let graph = Graph::explore(&known, &assumption, &cuts);
     graph.map_or_else(Vec::new, |graph| {
         spans_of(code, graph.blocks.iter().collect(), false)
     })
@@ -190,7 +191,7 @@ impl<A: InstructionSet> Analysis<'_, A> {
 
     /// Keeps what follows from an assumption, if it is proven.
     fn assume(&mut self, assumption: &Assumption<A>) -> bool {
-        let mut cuts = Vec::new();
+        let mut cuts = BTreeSet::new();
         for _ in 0..MAX_ROUNDS {
             let Some(graph) = Graph::explore(&self.known, assumption, &cuts) else {
                 break;
@@ -221,7 +222,7 @@ impl<A: InstructionSet> Analysis<'_, A> {
                 self.pending.push(callee);
             }
         }
-        for (address, table, state) in finding.dispatches {
+        for (address, (table, state)) in finding.dispatches {
             self.known.tables.extend(table.zip(state.rule(true)));
             self.dispatches.insert(address, state);
         }
