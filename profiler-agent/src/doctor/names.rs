@@ -47,6 +47,7 @@ impl Case<'_> {
             is_go,
             symbols,
             dwarf,
+            ..
         } = self.contents;
         if *is_go {
             let others = match symbols.contains(&SymbolTable::Full) {

@@ -61,13 +61,11 @@ pub fn examine_process(id: u32, options: &DebugOptions) -> Result<ProcessReport>
         let (info, package) = (&module.info, packages.of(&module.info.path));
         let mut findings = Vec::from_iter(module.only_rule().map(without_rules));
         if let (Some(facts), Some(file)) = (module.facts(), known.file(module)) {
-            if findings.is_empty() {
-                findings.push(unwind::judge(
-                    worker.ask(&Request::Survey, &[file.file.as_fd()]),
-                    package,
-                ));
-            }
             let provenance = examiner.examine(module.id, info, file, &facts.segments);
+            if findings.is_empty() {
+                let survey = worker.ask(&Request::Survey, &[file.file.as_fd()]);
+                findings.push(unwind::judge(survey, provenance.contents.as_ref(), package));
+            }
             findings.extend(names::judge(&provenance, info, package));
         }
         if &*info.path == "[vdso]" {

@@ -4,15 +4,20 @@ use anyhow::Result;
 use profiler_inspect::{Source, Survey};
 
 use super::{Finding, replace};
+use crate::symbolize::Contents;
 
 pub const CHECK: &str = "unwind";
 
 /// Start-up stubs, and data among the instructions, leave a little of most files without a table.
 const NOTABLE_SHARE: f64 = 0.1;
-const MOST: f64 = 0.5;
+const MOST: f64 = 0.75;
 const NOTABLE_BYTES: u64 = 1024;
 
-pub fn judge(survey: Result<Survey>, package: Option<&str>) -> Finding {
+pub fn judge(
+    survey: Result<Survey>,
+    contents: Option<&Contents>,
+    package: Option<&str>,
+) -> Finding {
     let survey = match survey {
         Ok(survey) => survey,
         Err(error) => {
@@ -41,8 +46,11 @@ pub fn judge(survey: Result<Survey>, package: Option<&str>) -> Finding {
         .source(Source::MachineCode)
         .map_or(0, |found| found.covered_bytes);
     let without_table = derived + survey.uncovered_bytes;
-    // In a tiny library, the start-up stubs are most of the code.
-    let lacks_table = without_table == survey.code_bytes() || is_notable(without_table, MOST);
+    let has_other_table = [Source::GoTable, Source::DebugFrame]
+        .iter()
+        .any(|&source| survey.source(source).is_some());
+    let lacks_table = is_notable(without_table, MOST)
+        || !has_other_table && contents.is_some_and(|contents| contents.lacks_unwind_entries);
     let rebuild = "Build it with -fasynchronous-unwind-tables, give its assembly .cfi directives, \
                    and strip neither .eh_frame nor .eh_frame_hdr";
     match survey.sources.iter().find(|found| found.is_damaged) {
@@ -59,7 +67,7 @@ pub fn judge(survey: Result<Survey>, package: Option<&str>) -> Finding {
             Finding::warning(CHECK, detail, replace(package))
         }
         None if lacks_table => {
-            let detail = format!("most of it has no unwind table. Its rules come from: {shares}");
+            let detail = format!("much of it has no unwind table. Its rules come from: {shares}");
             Finding::warning(CHECK, detail, rebuild)
         }
         None if is_notable(survey.uncovered_bytes, NOTABLE_SHARE) => Finding::warning(

@@ -26,6 +26,7 @@ pub struct Contents {
     pub is_go: bool,
     pub symbols: Vec<SymbolTable>,
     pub dwarf: DwarfState,
+    pub lacks_unwind_entries: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]

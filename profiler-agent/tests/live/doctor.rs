@@ -117,7 +117,7 @@ fn each_lack_of_the_host_has_its_remedy() {
             "hostPID",
         ),
         (
-            "umount --lazy /sys/fs/cgroup;",
+            "umount -l /sys/fs/cgroup;",
             "cgroups",
             "warning",
             "mount -t cgroup2",
@@ -125,7 +125,7 @@ fn each_lack_of_the_host_has_its_remedy() {
     ] {
         let report = examine_under(wrapper);
         assert_finding(&report["host"], check, status, remedy);
-        assert_eq!(report["can_profile"], status != "failed");
+        assert_eq!(report["can_profile"], status != "failed", "{report:#}");
     }
 }
 
@@ -240,31 +240,6 @@ fn run_beside(build: &str, files: &[(&str, &str)]) -> (TempDir, Running) {
 }
 
 #[test]
-fn each_missing_or_stale_debug_file_is_named() {
-    let check = |build, files: &[(&str, &str)], expected: &[&[&str]]| {
-        let (_place, process) = run_beside(build, files);
-        let report = examine(doctor_of(&process).arg("--json"));
-        assert_complaints(module(&report, "/program"), expected);
-    };
-    check("zlib", &[], &[]);
-    check("linked", &[("plain.debug", "plain.debug")], &[]);
-    check(
-        "linked",
-        &[("other.debug", "plain.debug")],
-        &[&["/plain.debug is stale", "this very build"]],
-    );
-    check("mini", &[], &[&["lines: it has no DWARF"]]);
-    check("dwz", &[("dwz.common", "dwz.common")], &[]);
-    check("dwz", &[], &[&["supplement dwz.common is missing"]]);
-    check(
-        "dwo5",
-        &[("main5.dwo", "main5.dwo")],
-        &[&["split unit parse5.dwo is missing"]],
-    );
-    check("dwp5", &[("dwp5.dwp", "program.dwp")], &[]);
-}
-
-#[test]
 fn following_the_remedy_for_a_stripped_program_works() {
     let (place, process) = run_beside("stripped", &[]);
     std::fs::remove_file(place.path().join("program")).unwrap();
@@ -288,23 +263,6 @@ fn following_the_remedy_for_a_stripped_program_works() {
             .arg(folder("debug_files.c")),
     );
     assert_complaints(module(&report, "/program"), &[]);
-}
-
-#[test]
-fn a_path_cannot_steer_the_terminal() {
-    let place = TempDir::new().unwrap();
-    let name = "a\u{1b}[2J\"b";
-    let path = place.path().join(name);
-    run(Command::new("cp")
-        .arg(folder("chain.c").join("no-pie"))
-        .arg(&path));
-    let process = Running::ready(Command::new(path).arg("600000"));
-    let text = run(&mut doctor_of(&process));
-    assert!(text.contains("[2J") && !text.contains('\u{1b}'), "{text:?}");
-    assert_complaints(
-        module(&examine(doctor_of(&process).arg("--json")), name),
-        &[&["lines"]],
-    );
 }
 
 /// A signal takes effect only after `exec` has mapped a static program.
@@ -363,6 +321,48 @@ fn record_points_at_the_module_and_the_doctor() {
 
 mod host_only {
     use super::*;
+
+    #[test]
+    fn each_missing_or_stale_debug_file_is_named() {
+        let check = |build, files: &[(&str, &str)], expected: &[&[&str]]| {
+            let (_place, process) = run_beside(build, files);
+            let report = examine(doctor_of(&process).arg("--json"));
+            assert_complaints(module(&report, "/program"), expected);
+        };
+        check("zlib", &[], &[]);
+        check("linked", &[("plain.debug", "plain.debug")], &[]);
+        check(
+            "linked",
+            &[("other.debug", "plain.debug")],
+            &[&["/plain.debug is stale", "this very build"]],
+        );
+        check("mini", &[], &[&["lines: it has no DWARF"]]);
+        check("dwz", &[("dwz.common", "dwz.common")], &[]);
+        check("dwz", &[], &[&["supplement dwz.common is missing"]]);
+        check(
+            "dwo5",
+            &[("main5.dwo", "main5.dwo")],
+            &[&["split unit parse5.dwo is missing"]],
+        );
+        check("dwp5", &[("dwp5.dwp", "program.dwp")], &[]);
+    }
+
+    #[test]
+    fn a_path_cannot_steer_the_terminal() {
+        let place = TempDir::new().unwrap();
+        let name = "a\u{1b}[2J\"b";
+        let path = place.path().join(name);
+        run(Command::new("cp")
+            .arg(folder("chain.c").join("no-pie"))
+            .arg(&path));
+        let process = Running::ready(Command::new(path).arg("600000"));
+        let text = run(&mut doctor_of(&process));
+        assert!(text.contains("[2J") && !text.contains('\u{1b}'), "{text:?}");
+        assert_complaints(
+            module(&examine(doctor_of(&process).arg("--json")), name),
+            &[&["lines"]],
+        );
+    }
 
     #[test]
     fn a_packaged_program_is_sent_to_its_debug_package() {

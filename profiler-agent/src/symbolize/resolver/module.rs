@@ -132,6 +132,7 @@ impl Module {
     pub fn contents(&self, cache: &mut InflatedCache) -> Contents {
         let storage = self.files.with_dwarf().map(|file| file.elf.storage());
         Contents {
+            lacks_unwind_entries: self.program().lacks_unwind_entries(),
             is_go: self.go_table().is_some(),
             symbols: self.program().symbol_tables().into(),
             dwarf: match (storage, self.dwarf(cache)) {

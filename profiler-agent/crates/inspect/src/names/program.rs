@@ -57,6 +57,20 @@ impl Program {
         &self.symbols().sources
     }
 
+    /// Whether half of its global functions have no entry in `.eh_frame`. Unlike a share of the
+    /// code, that leaves out stubs, which are most of a small file.
+    pub fn lacks_unwind_entries(&self) -> bool {
+        let functions = self
+            .symbols()
+            .all()
+            .iter()
+            .filter(|symbol| symbol.is_global() && symbol.size > 0);
+        let bare = functions
+            .clone()
+            .filter(|symbol| self.unwind_entries().find(symbol.address).is_err());
+        2 * bare.count() >= functions.count().max(1)
+    }
+
     pub(super) fn symbols(&self) -> &Symbols {
         self.symbols.get_or_init(|| Symbols::read(&self.files))
     }

@@ -351,6 +351,7 @@ fn exercise(file: Rc<ElfFile>, addresses: &[u64], unit: u64) {
     );
     units.split_units(addresses.iter().copied());
     let program = Program::new(vec![file]);
+    program.lacks_unwind_entries();
     program.export(NameId::of("entry"));
     for &address in addresses {
         units.inlined_at(address);
@@ -363,6 +364,7 @@ fn exercise(file: Rc<ElfFile>, addresses: &[u64], unit: u64) {
         program.callee_of_call(address, Some(&units));
         program.chain(address, Goal::Local(addresses[0]), Some(&units));
     }
+    units.damage();
 }
 
 #[test]

@@ -17,6 +17,8 @@ pub enum Damage {
 
 impl Units {
     pub fn damage(&self) -> Option<Damage> {
+        // An address in no unit has them all inflated.
+        self.fill([u64::MAX].into_iter());
         let dwarf = self.dwarf();
         let mut seen = HashSet::default();
         dwarf.units().find_map(|header| {
