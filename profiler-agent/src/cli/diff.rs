@@ -12,7 +12,7 @@ use profiler_store::{Origin, Selector, Space, window_start};
 use super::input::{InputArgs, checked, locally};
 use super::output::print;
 use super::runtime;
-use super::show::{json, write_coverage, write_more};
+use super::show::{json, show_range, write_coverage, write_more};
 use super::time::{Moment, parse_moment};
 use crate::answer::{self, DEFAULT_RANGE_NANOS};
 use crate::api::{self, selection::Since};
@@ -92,6 +92,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
     };
     let measure = args.by.unwrap_or(by_default);
     let answer = runtime::block_on(args.ask(measure))?;
+    args.check(&answer, measure)?;
     let mut out = Vec::new();
     match args.json {
         true => out = json(&answer)?,
@@ -99,28 +100,6 @@ pub fn run(args: Args) -> Result<ExitCode> {
     }
     print(&out)?;
 
-    let overall = answer.overall.unwrap_or_default();
-    for (side, coverage, total) in [
-        ("first", answer.before_coverage, overall.before),
-        ("second", answer.after_coverage, overall.after),
-    ] {
-        let observed = coverage.and_then(|coverage| coverage.observed);
-        let is_observed = observed.is_some_and(|time| api::nanos(time) > 0);
-        let has_samples = !api::Weight::to_store(total).is_zero();
-        ensure!(
-            is_observed || has_samples,
-            "the {side} side has no data, so nothing was compared"
-        );
-        ensure!(
-            is_observed || !matches!(measure, Measure::Cores),
-            "the {side} side states no duration, so it has no cores: use --by time or --by share"
-        );
-        // A gate must not pass because of a mistyped selector.
-        ensure!(
-            has_samples || args.fail_above.is_none(),
-            "the {side} side has no samples, so --fail-above cannot judge"
-        );
-    }
     let rise = 100.0 * answer.largest_rise;
     match args.fail_above {
         Some(limit) if rise > limit => {
@@ -132,6 +111,34 @@ pub fn run(args: Args) -> Result<ExitCode> {
 }
 
 impl Args {
+    /// A side without data must not read as "no change".
+    fn check(&self, answer: &api::DiffResponse, measure: Measure) -> Result<()> {
+        let overall = answer.overall.unwrap_or_default();
+        for (side, coverage, total) in [
+            ("first", answer.before_coverage, overall.before),
+            ("second", answer.after_coverage, overall.after),
+        ] {
+            let coverage = coverage.unwrap_or_default();
+            let is_observed = coverage.observed.is_some_and(|time| api::nanos(time) > 0);
+            let has_samples = !api::Weight::to_store(total).is_zero();
+            ensure!(
+                is_observed || has_samples,
+                "the {side} side, {}, has no data",
+                show_range(&coverage)
+            );
+            ensure!(
+                is_observed || !matches!(measure, Measure::Cores),
+                "the {side} side states no duration, so it has no cores: use --by time or --by share"
+            );
+            // A gate must not pass because of a mistyped selector.
+            ensure!(
+                has_samples || self.fail_above.is_none(),
+                "the {side} side has no samples, so --fail-above cannot judge"
+            );
+        }
+        Ok(())
+    }
+
     async fn ask(&self, measure: Measure) -> Result<api::DiffResponse> {
         if self.after.is_some() {
             self.input.refuse_range()?;
@@ -163,7 +170,14 @@ impl Args {
         // On a window's edge, so that adjoining ranges share none.
         let start = window_start(start);
         let length = end.saturating_sub(start);
-        let base = match (at(self.base_since), at(self.base_until)) {
+        let adjoined = |until| {
+            if window_start(until) == start {
+                start
+            } else {
+                until
+            }
+        };
+        let base = match (at(self.base_since), at(self.base_until).map(adjoined)) {
             (None, None) if self.base_selector.is_some() => start..end,
             (None, until) => until.unwrap_or(start).saturating_sub(length)..until.unwrap_or(start),
             (Some(since), None) if since < start => since..since.saturating_add(length).min(start),

@@ -13,6 +13,7 @@ use tonic::Status;
 
 use super::client::{Client, ClientArgs};
 use super::progress::Downloads;
+use super::show::ends;
 use super::time::{Moment, parse_moment};
 use crate::answer::{Context, Question};
 use crate::api::{self, selection::Since};
@@ -124,8 +125,8 @@ impl InputArgs {
             if coverage.damaged_blocks > 0 {
                 log::warn!("{} damaged blocks are left out", coverage.damaged_blocks);
             }
-            let time = |time: Option<_>| api::unix_nanos(time.unwrap_or_default());
-            (profile, time(coverage.start)..time(coverage.end))
+            let [start, end] = ends(&coverage);
+            (profile, start..end)
         };
         let mut downloads = Downloads::default();
         let profile = name_profile(profile, &self.debug, &mut move |progress| {

@@ -28,20 +28,28 @@ pub fn json<M: Message + Name>(answer: &M) -> Result<Vec<u8>> {
     Ok(bytes)
 }
 
+pub fn ends(coverage: &api::Coverage) -> [i64; 2] {
+    [coverage.start, coverage.end].map(|time| api::unix_nanos(time.unwrap_or_default()))
+}
+
+pub fn show_range(coverage: &api::Coverage) -> String {
+    let [start, end] = ends(coverage).map(show_time);
+    format!("{start} to {end}")
+}
+
 pub fn write_coverage(
     coverage: Option<api::Coverage>,
     total: Option<api::Weight>,
     out: &mut impl Write,
 ) -> io::Result<()> {
     let (coverage, total) = (coverage.unwrap_or_default(), api::Weight::to_store(total));
-    let [start, end] =
-        [coverage.start, coverage.end].map(|t| api::unix_nanos(t.unwrap_or_default()));
+    let [start, end] = ends(&coverage);
     let observed = api::nanos(coverage.observed.unwrap_or_default()) as f64 / 1e9;
     let span = end.saturating_sub(start) as f64 / 1e9;
     // Some files state no time.
     let is_timeless = observed == 0.0 && total.count > 0;
     if !is_timeless {
-        write!(out, "{} to {}, ", show_time(start), show_time(end))?;
+        write!(out, "{}, ", show_range(&coverage))?;
         if span - observed < 1.0 {
             writeln!(out, "all of it observed")?;
         } else {

@@ -50,6 +50,24 @@ fn top_shows_the_hot_function_and_its_stack() {
 }
 
 #[test]
+fn diff_compares_selectors_and_refuses_a_range_without_data() {
+    let agent = Agent::start();
+    agent.wait_for_samples();
+    let table = run(agent
+        .client("diff")
+        .args(["--base-selector", "process='other'"]));
+    let mut rows = table.lines().skip_while(|line| !line.ends_with("FUNCTION"));
+    assert!(rows.nth(1).unwrap().ends_with("*  inner"), "{table}");
+
+    let arguments = ["--base-since", "2020-02-03 04:05", "--since", "1h"];
+    let error = complaint(agent.client("diff").args(arguments).env("TZ", "XXX-2"));
+    assert!(
+        error.contains("first side, 2020-02-03 04:05:00 +02:00 to"),
+        "{error}"
+    );
+}
+
+#[test]
 fn only_health_checks_are_answered_without_the_token() {
     let agent = Agent::start();
     let token = agent.token();
