@@ -6,6 +6,7 @@ mod meter;
 mod namespace;
 mod profilers;
 mod quality;
+mod store;
 mod table;
 mod workloads;
 
@@ -16,10 +17,13 @@ use clap::Subcommand;
 pub enum Benchmark {
     /// What profiling one process costs, beside lightswitch and profile-bee
     Cost(cost::Options),
+    /// The size and speed of the history, beside DuckDB and SQLite
+    Store(store::Options),
 }
 
 pub fn run(benchmark: Benchmark) -> Result<()> {
     match benchmark {
         Benchmark::Cost(options) => cost::run(options),
+        Benchmark::Store(options) => store::run(options),
     }
 }

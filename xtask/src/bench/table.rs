@@ -101,7 +101,7 @@ impl Column {
     }
 }
 
-fn machine() -> Result<String> {
+pub fn machine() -> Result<String> {
     let cpu = Command::new("lscpu").env("LC_ALL", "C").read()?;
     let model = cpu
         .lines()
