@@ -138,11 +138,9 @@ fn realigned_huge_and_hand_written_frames_are_whole() {
 
 #[test]
 fn openssl_assembly_is_whole_and_unwound_in_the_kernel() {
-    for algorithm in ["rsa2048", "sha512"] {
-        let recording = record(
-            "openssl",
-            &["speed", "-seconds", "1", "-bytes", "16384", algorithm],
-        );
+    for algorithm in ["rsa2048", "sha512", "-evp aes-256-gcm"] {
+        let words = format!("speed -seconds 1 -bytes 16384 {algorithm}");
+        let recording = record("openssl", &words.split(' ').collect::<Vec<_>>());
         recording.assert_share(0.97, |stack| stack.is_whole());
         recording.assert_unwound_in_kernel();
     }

@@ -19,6 +19,8 @@ impl Arch for Aarch64 {
     const FP: u8 = 29;
     const SECOND: u8 = 19;
     const SPARES: &[u8] = &[];
+    /// A linker's veneer may overwrite `x16` and `x17`.
+    const SCRATCH: u32 = (1 << 16) - 1;
     const LINK: Option<u8> = Some(Self::LR);
     const RESULT: u8 = 0;
     const ON_ENTRY: Rule = Rule::offset(Self::SP, 0, Slot::in_register(Self::LR));

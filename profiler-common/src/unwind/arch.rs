@@ -15,6 +15,9 @@ pub trait Arch {
     const SECOND: u8;
     /// Callee-saved registers that only the agent follows, since rules rarely need them.
     const SPARES: &[u8];
+    /// A bit for each register that any callee may overwrite. Assembly can still keep its frame in
+    /// one across a call to its own helper, as OpenSSL's AES-GCM does in `rax`.
+    const SCRATCH: u32;
     /// Where a call leaves its return address, unless it pushes it.
     const LINK: Option<u8>;
     /// Where a system call leaves its result.

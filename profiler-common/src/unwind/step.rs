@@ -59,7 +59,9 @@ pub fn step<A: Arch>(
     match rule.form {
         form::END => Err(rule.addend),
         form::BEFORE_FIBER_ENTRY if !interrupted => Err(code(Ending::Root)),
-        form::AFTER_CLONE if registers.get(A::RESULT) == Some(0) => Err(code(Ending::Root)),
+        form::AFTER_CLONE if interrupted && registers.get(A::RESULT) == Some(0) => {
+            Err(code(Ending::Root))
+        }
         form::SIGNAL => {
             A::leave_signal_frame(registers, walk).ok_or(code(Ending::UnreadableStack))?;
             registers.mark_interrupted();
@@ -128,7 +130,9 @@ fn leave_call<A: Arch, M: Memory>(
         }
     }
 
-    registers.known = 0;
+    // A caller's rule names a scratch register only if its callee leaves that one alone.
+    let is_leaf = registers.interrupted != 0 && rule.form != form::INJECTED;
+    registers.known &= if is_leaf { A::SCRATCH } else { 0 };
     registers.interrupted = u32::from(rule.form == form::INJECTED);
     registers.values[A::PC] = pc;
     registers.set(A::SP, Some(cfa));

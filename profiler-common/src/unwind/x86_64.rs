@@ -39,6 +39,7 @@ impl Arch for X86_64 {
     /// The loader's lazy binding keeps its frame in `rbx`.
     const SECOND: u8 = RBX;
     const SPARES: &[u8] = &[R12, R13, R14, R15];
+    const SCRATCH: u32 = (2 << RDI) - (1 << R11);
     const LINK: Option<u8> = None;
     const RESULT: u8 = RAX;
     const ON_ENTRY: Rule = Rule::offset(RSP, 8, Slot::at_cfa(-8).unwrap());

@@ -1,6 +1,7 @@
 //! The programs, and their loads.
 
 use std::fs;
+use std::net::{TcpListener, TcpStream};
 use std::os::unix::process::CommandExt;
 use std::path::Path;
 use std::process::{Command, Stdio};
@@ -104,6 +105,48 @@ fn postgresql() {
     assert_same_frames(eventually("a busy backend", || {
         run(&mut tool("psql", &["-XAtc", busy])).trim().parse().ok()
     }));
+}
+
+#[test]
+fn nginx_with_tls() {
+    let scratch = TempDir::new().unwrap();
+    let address = TcpListener::bind("127.0.0.1:0")
+        .unwrap()
+        .local_addr()
+        .unwrap();
+    let temporary = ["client_body", "proxy", "fastcgi", "uwsgi", "scgi"];
+    let temporary = temporary
+        .map(|kind| format!("{kind}_temp_path .;"))
+        .concat();
+    let configuration = format!(
+        "daemon off; master_process off; pid pid; user root; events {{}}
+         http {{
+             {temporary} access_log off; default_type text/html; ssi on;
+             server {{ listen {address} ssl; ssl_certificate crt; ssl_certificate_key key; root .; }}
+         }}"
+    );
+    fs::write(scratch.path().join("nginx.conf"), configuration).unwrap();
+    fs::write(
+        scratch.path().join("page"),
+        r#"text <!--# echo var="uri" -->"#.repeat(500) + &"text ".repeat(100_000),
+    )
+    .unwrap();
+    let command = |line: &str| {
+        let mut command = Command::new("sh");
+        command
+            .args(["-c", &format!("exec {line}")])
+            .current_dir(&scratch);
+        command
+    };
+    run(&mut command(
+        "openssl req -x509 -nodes -subj /CN=localhost -keyout key -out crt",
+    ));
+
+    let server = Running::start(&mut command(r#"nginx -e stderr -p "$PWD" -c nginx.conf"#));
+    eventually("nginx to listen", || TcpStream::connect(address).ok());
+    let load = format!("openssl s_time -connect {address} -new -www /page -time 600");
+    let _load = quietly(&mut command(&load));
+    assert_same_frames(server.pid());
 }
 
 /// The agent is one.
