@@ -99,7 +99,7 @@ fn install_real_programs() -> Result<()> {
         "xz-utils",
     ])?;
     install::redis_server()?;
-    install::service_program("nginx", "nginx|nginx-light")?;
+    install::service_program("nginx", "nginx")?;
     install::service_program("postgres", "postgresql(-client)?-[0-9]+")?;
     install::service_program("promtool", "prometheus|promtool")?;
     // These releases still build with Debian 12's Go.
