@@ -15,6 +15,8 @@ pub struct RawSample {
     frames: Vec<u64>,
     pub resume: Option<Box<Resume>>,
     pub cgroups: Vec<CgroupPath>,
+    /// For a process's first miss, what it was running when the sample was read.
+    pub executable: Option<std::fs::File>,
 }
 
 /// What a walk that missed needs to go on. Stacks hold secrets: this is never printed or stored.
@@ -103,6 +105,7 @@ impl Assembler {
                     frames,
                     resume,
                     cgroups,
+                    executable: None,
                 });
             }
             kind::RESUME => {

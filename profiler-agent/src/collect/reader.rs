@@ -7,15 +7,18 @@ use std::sync::atomic::{AtomicBool, AtomicUsize};
 use std::sync::mpsc::Sender;
 
 use anyhow::Result;
+use foldhash::HashSet;
 use profiler_store::Weight;
 use rustix::event::EventfdFlags;
 
 use super::health::Losses;
 use crate::bpf::{Batch, Change, Event, Members, RawSample, Sampler};
+use crate::process::find_executable;
 
 /// Past the first limit, samples lose their copies of the stack. Past the second, they are dropped.
 const QUEUE_BYTES_FOR_STACKS: usize = 48 << 20;
 const QUEUE_BYTES: usize = 64 << 20;
+const MAX_SEEN: usize = 4096;
 /// An event, with a typical path.
 const EVENT_BYTES: usize = size_of::<Event>() + 128;
 
@@ -75,6 +78,8 @@ pub struct Reader {
     losses: Losses,
     /// Events dropped here, of which the walker has yet to be told.
     dropped_events: u64,
+    /// The PIDs and images whose executables have been found.
+    seen: HashSet<(u32, u64)>,
 }
 
 impl Reader {
@@ -93,6 +98,7 @@ impl Reader {
             queued_bytes: Arc::default(),
             losses: Losses::default(),
             dropped_events: 0,
+            seen: HashSet::default(),
         })
     }
 
@@ -115,6 +121,7 @@ impl Reader {
                 self.losses.ring_full = self.sampler.lost();
             }
             let bytes = self.fit_in_queue(&mut batch);
+            self.hold_executables(&mut batch);
             if bytes == 0 && !ends_window {
                 continue;
             }
@@ -128,6 +135,22 @@ impl Reader {
             };
             if queue.send(delivery).is_err() {
                 return;
+            }
+        }
+    }
+
+    /// A brief program may have ended, and its file have gone, by the time that the walker is free.
+    fn hold_executables(&mut self, batch: &mut Batch) {
+        if self.seen.len() > MAX_SEEN {
+            self.seen.clear();
+        }
+        for sample in &mut batch.samples {
+            let record = &sample.record;
+            if record.table_version == 0
+                && sample.resume.is_some()
+                && self.seen.insert((record.pid, record.image))
+            {
+                sample.executable = find_executable(record.tid);
             }
         }
     }

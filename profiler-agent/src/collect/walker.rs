@@ -120,6 +120,7 @@ impl Walker {
                 parent: process.parent,
                 mount_namespace: process.mount_namespace,
                 time_nanos: record.header.time_nanos,
+                executable: sample.executable.as_ref(),
                 others: &self.processes,
             },
             (&mut process.space, &mut process.table),

@@ -43,6 +43,7 @@ pub fn examine_process(id: u32, options: &DebugOptions) -> Result<ProcessReport>
         time_nanos: sys::monotonic_nanos(),
         parent: 0,
         mount_namespace: procfs::mount_namespace(tid).unwrap_or(0),
+        executable: None,
         others: &Processes::default(),
     };
     let (mut worker, mut examiner) = (Worker::start()?, Examiner::new(options)?);

@@ -74,6 +74,8 @@ pub struct Opener<'a> {
     pub mount_namespace: u64,
     /// When the process was seen to have the mapping.
     pub time_nanos: u64,
+    /// From [`find_executable`], if it was called for this sample.
+    pub executable: Option<&'a File>,
     pub others: &'a Processes,
 }
 
@@ -84,13 +86,16 @@ impl Opener<'_> {
             .into_iter()
             .take(1 + usize::from(self.tid != self.pid));
         let relatives = self.others.relatives(self.parent, self.mount_namespace);
-        let (task, found) = (own
+        let held = || Some((self.tid, self.executable?.try_clone().ok()?));
+        let mapped = own
             .clone()
-            .find_map(|task| Some((task, find_mapped(task, mapping, self.time_nanos)?))))
-        .or_else(|| {
-            own.chain(relatives)
-                .find_map(|task| Some((task, self.find_by_path(task, mapping)?)))
-        })?;
+            .filter_map(|task| Some((task, find_mapped(task, mapping)?)));
+        let (task, found) = (mapped.chain(std::iter::once_with(held).flatten()))
+            .find(|(_, found)| is_mapped(found, mapping, self.time_nanos))
+            .or_else(|| {
+                own.chain(relatives)
+                    .find_map(|task| Some((task, self.find_by_path(task, mapping)?)))
+            })?;
         let file = reopen(&found).ok()?;
         Some(OpenFile {
             version: Version::of(&file.metadata().ok()?),
@@ -117,31 +122,37 @@ impl Opener<'_> {
     }
 }
 
+/// Keeps hold of a task's program without opening it, which could stall.
+pub fn find_executable(task: u32) -> Option<File> {
+    follow(&format!("/proc/{task}/exe"))
+}
+
 /// Through `map_files`, which leads even to deleted files.
-fn find_mapped(task: u32, mapping: &Mapping, time_nanos: u64) -> Option<File> {
+fn find_mapped(task: u32, mapping: &Mapping) -> Option<File> {
     let find = |at: &Mapping| {
-        let link = format!(
-            "/proc/{task}/map_files/{:x}-{:x}",
-            at.addresses.start, at.addresses.end
-        );
-        rustix::fs::open(link, OFlags::PATH | OFlags::CLOEXEC, Mode::empty())
-            .ok()
-            .map(File::from)
+        let (start, end) = (at.addresses.start, at.addresses.end);
+        follow(&format!("/proc/{task}/map_files/{start:x}-{end:x}"))
     };
     // The link is named for the mapping as it is now, after any splitting and merging.
-    let found = find(mapping).or_else(|| {
+    find(mapping).or_else(|| {
         let current = procfs::executable_mappings(task)?;
         find(
             current
                 .iter()
                 .find(|now| now.addresses.contains(&mapping.addresses.start))?,
         )
-    })?;
+    })
+}
 
-    // By now the process may have mapped another file there, or rewritten this one.
-    let metadata = found.metadata().ok()?;
+fn follow(link: &str) -> Option<File> {
+    let found = rustix::fs::open(link, OFlags::PATH | OFlags::CLOEXEC, Mode::empty());
+    found.ok().map(File::from)
+}
+
+/// Since `time_nanos`, the process may have mapped another file in its place, or rewritten this one.
+fn is_mapped(found: &File, mapping: &Mapping, time_nanos: u64) -> bool {
     let has_path = || {
-        let link = fs::read_link(own_link(&found)).unwrap_or_default();
+        let link = fs::read_link(own_link(found)).unwrap_or_default();
         let now = Mapping::new(0..0, 0, (0, 0, 0), link.as_os_str().as_encoded_bytes(), 0);
         mapping
             .source
@@ -149,12 +160,13 @@ fn find_mapped(task: u32, mapping: &Mapping, time_nanos: u64) -> Option<File> {
             .strip_prefix("/")
             .is_ok_and(|path| now.source.path.ends_with(path))
     };
-    let version = Version::of(&metadata);
-    let is_it = !is_within(
-        version.modified_nanos.min(version.changed_nanos),
-        age(time_nanos),
-    ) && (has_inode(&metadata, mapping) || hides_inodes(&found) && has_path());
-    is_it.then_some(found)
+    found.metadata().is_ok_and(|metadata| {
+        let version = Version::of(&metadata);
+        !is_within(
+            version.modified_nanos.min(version.changed_nanos),
+            age(time_nanos),
+        ) && (has_inode(&metadata, mapping) || hides_inodes(found) && has_path())
+    })
 }
 
 fn age(time_nanos: u64) -> Duration {

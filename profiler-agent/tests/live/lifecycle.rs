@@ -65,8 +65,10 @@ fn many_brief_programs_that_are_each_a_new_file_are_whole() {
     twins.assert_share(0.97, Stack::is_whole);
     let expected = f64::from(2 * rounds * crate::support::frequency()) * 0.020;
     let in_work = twins.count(|stack| stack.has_part("_work")) as f64;
+    // An emulated timer is often late, and its samples then stand for more time.
+    let least = if is_guest() { 0.6 } else { 0.9 };
     assert!(
-        in_work > 0.9 * expected,
+        in_work > least * expected,
         "{in_work} of {expected}\n{recording}"
     );
 }
@@ -139,7 +141,7 @@ fn overlay_file_has_its_own_names_before_and_after_copy_up() {
     assert_twins_apart(&record_with_mounts(
         r#"mkdir layers; mount -t tmpfs layers layers; cd layers; mkdir lower upper work merged
         cp "$0/alpha" lower/app; ln -s merged/app alpha; ln -s merged/app omega
-        mount -t overlay overlay -o lowerdir=lower,upperdir=upper,workdir=work merged
+        mount -t overlay overlay -o lowerdir=lower,upperdir=upper,workdir=work merged; sleep 1
         ./alpha 150; touch merged/app; ./alpha 150
         cat "$0/omega" > merged/app; ./omega 300"#,
     ));

@@ -47,7 +47,7 @@ impl Drop for Setting {
 
 /// Emulation makes each sample far dearer, so guests take fewer.
 pub fn frequency() -> u32 {
-    if is_guest() { 397 } else { 997 }
+    if is_guest() { 599 } else { 997 }
 }
 
 pub fn profiler_path() -> PathBuf {
