@@ -1,7 +1,7 @@
 //! Whether the numbers are right.
 
 use crate::support::programs::program;
-use crate::support::{Recording, frequency, record};
+use crate::support::{Recording, frequency, is_guest, record};
 
 #[test]
 fn time_is_split_three_to_one_and_adds_up_to_the_kernels_account() {
@@ -27,8 +27,10 @@ fn work_in_step_with_the_sampling_period_gets_its_true_share() {
         let recording = record(program("lockstep.c"), &[&frequency, phase, "1500"]);
         let cycles = recording.only(|stack| stack.has("one_fifth") || stack.has("four_fifths"));
         let share = cycles.share(|stack| stack.has("one_fifth"));
+        // In step, it would be 0 or 1. Emulation blurs the phases, since a sample takes long.
+        let margin = if is_guest() { 0.13 } else { 0.07 };
         assert!(
-            (0.13..0.27).contains(&share),
+            (share - 0.2).abs() < margin,
             "{share} at phase {phase}\n{recording}"
         );
     }

@@ -19,6 +19,8 @@ int main(int count, char **words) {
   long cycle = 1000000000L / atol(words[1]);
   long start = now() / cycle * cycle + cycle * atol(words[2]) / 100;
   for (long left = atol(words[3]); left > 0; left--, start += cycle) {
+    // Catching up on cycles missed while preempted would split the time evenly.
+    start += (now() - start) / cycle * cycle;
     one_fifth(start + cycle / 5);
     four_fifths(start + cycle);
   }

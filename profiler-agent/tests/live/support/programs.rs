@@ -53,7 +53,7 @@ pub fn build_all() -> usize {
         .map(|entry| entry.unwrap().file_name().into_string().unwrap());
     names
         .filter(|name| text_of(name).contains(MARK))
-        .map(|name| folder(&name))
+        .inspect(|name| drop(folder(name)))
         .count()
 }
 
