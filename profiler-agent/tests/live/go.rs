@@ -102,11 +102,10 @@ fn assembly_is_whole() {
 fn signal_handler_leads_to_the_interrupted_goroutine() {
     let recording = record_go(program("pure.go"), &["signals"]);
     recording.assert_share(WHOLE_FROM_COLD, Stack::is_whole);
-    assert_under(
-        &recording,
-        |stack| stack.has("runtime.sigtramp"),
-        "main.takeSignals",
-    );
+    // The runtime sends a few signals of its own, which may land anywhere.
+    recording
+        .only(|stack| stack.has("runtime.sigtramp"))
+        .assert_share(WHOLE_FROM_COLD, |stack| is_under(stack, "main.takeSignals"));
 }
 
 #[test]

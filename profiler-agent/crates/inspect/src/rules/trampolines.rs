@@ -109,6 +109,15 @@ impl Trampolines {
                 marks.push(Span::new(clone.shared.clone(), Rule { form, ..rule }));
             }
         }
+        // A thread in the signal return's system call is just past it, where data may follow.
+        for [signal, after] in coverage.spans().array_windows() {
+            if signal.rule == Rule::SIGNAL
+                && after.rule.form == form::END
+                && after.rule != Rule::ROOT
+            {
+                marks.push(Span::new(after.start..after.start + 1, Rule::SIGNAL));
+            }
+        }
         // Any root may be a planted return address, unless a call that never returns ends there.
         for [before, root] in coverage.spans().array_windows() {
             let is_plain = before.rule.form == form::OFFSET || before.rule.form == form::END;

@@ -225,21 +225,23 @@ fn aarch64_signal_frame_restores_the_link_register() {
 }
 
 #[test]
-fn signal_return_at_the_end_of_the_code_covers_a_thread_in_its_system_call() {
-    let code = b"\x1f\x20\x03\xd5\x68\x11\x80\xd2\x01\0\0\xd4".to_vec();
-    let image = Image {
-        machine: Machine::Aarch64,
-        code,
-        entry: 0,
-        frames: Vec::new(),
-    };
-    let block = compile_rules(&image.bytes(), None, 0..1).unwrap()[0]
-        .words()
-        .unwrap();
-    assert_eq!(
-        find_rule(&block[..], 0, CodeKey::new(0, TEXT as u32 + 12)),
-        Some(Rule::SIGNAL)
-    );
+fn thread_in_the_signal_returns_system_call_is_covered_whatever_follows() {
+    for following in [&b""[..], b"\x00\x00\x00\x02"] {
+        let code = [b"\x1f\x20\x03\xd5\x68\x11\x80\xd2\x01\0\0\xd4", following].concat();
+        let image = Image {
+            machine: Machine::Aarch64,
+            code,
+            entry: 0,
+            frames: Vec::new(),
+        };
+        let block = compile_rules(&image.bytes(), None, 0..1).unwrap()[0]
+            .words()
+            .unwrap();
+        assert_eq!(
+            find_rule(&block[..], 0, CodeKey::new(0, TEXT as u32 + 12)),
+            Some(Rule::SIGNAL)
+        );
+    }
 }
 
 #[test]
