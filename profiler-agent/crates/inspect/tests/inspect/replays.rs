@@ -116,12 +116,19 @@ fn caller_may_keep_its_cfa_in_any_callee_saved_register() {
 }
 
 #[test]
-fn caller_that_needs_a_scratch_register_is_marked() {
+fn scratch_register_serves_the_leafs_caller_and_no_other() {
     let rules = x86(b"", b"\x0c\x00\x08");
-    let replay = Replay::<X86_64>::at(&rules, LEAF).register(register(0), STACK + 8);
+    let walk = |stack: &[u64]| {
+        let replay = Replay::<X86_64>::at(&rules, LEAF).register(register(0), STACK + 64);
+        replay
+            .words(STACK, stack)
+            .words(STACK + 64, &[ROOT + 5])
+            .walk()
+    };
+    assert_eq!(walk(&[CALLER + 9]), whole(&[LEAF, CALLER + 8, ROOT + 4]));
     assert_eq!(
-        replay.words(STACK, &[CALLER + 9, ROOT + 5]).walk(),
-        (vec![LEAF, CALLER + 8], Ending::UnknownRegister)
+        walk(&[OTHER + 3, CALLER + 9]),
+        (vec![LEAF, OTHER + 2, CALLER + 8], Ending::UnknownRegister)
     );
 }
 
