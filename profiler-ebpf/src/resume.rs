@@ -17,6 +17,8 @@ const RED_ZONE_BYTES: u64 = 128;
 const BLOCK: u64 = STACK_BLOCK_BYTES as u64;
 /// A top further above the stack pointer than this belongs to another stack.
 const MAX_STACK_BYTES: u64 = 8 << 20;
+/// How much is copied of a stack with no known top. A goroutine's is small, and the heap follows it.
+const TOPLESS_BYTES: u64 = 64 << 10;
 /// How much of the top of its own stack is copied too, for a thread that is on another.
 const OWN_STACK_BLOCKS: u64 = 8;
 
@@ -48,16 +50,14 @@ pub fn send(task: Task, sample: &SampleRecord, record: &mut ResumeRecord) {
         storage.wrapping_sub(sp),
     );
     let first = sp.wrapping_sub(RED_ZONE_BYTES) & !(BLOCK - 1);
-    let bytes = to_top.min(STACK_COPY_BYTES as u64) + sp.wrapping_sub(first);
+    let has_top = to_top < MAX_STACK_BYTES;
+    let wanted = if has_top { to_top } else { TOPLESS_BYTES };
+    let bytes = wanted.min(STACK_COPY_BYTES as u64) + sp.wrapping_sub(first);
     let mut copy = CopyStack {
         header,
         first,
         // Untouched pages in a large frame are absent, so a fault ends only a copy without a top.
-        ends_at_fault_from: if to_top < MAX_STACK_BYTES {
-            u64::MAX
-        } else {
-            sp
-        },
+        ends_at_fault_from: if has_top { u64::MAX } else { sp },
     };
     copy.repeat((bytes / BLOCK) as u32 + 1);
 
