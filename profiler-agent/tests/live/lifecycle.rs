@@ -159,9 +159,24 @@ fn child_stays_whole_after_its_parent_exits() {
 
 #[test]
 fn program_that_is_touched_while_it_runs_keeps_its_names() {
+    let scratch = tempfile::tempdir().unwrap();
+    let app = scratch.path().join("app");
     // Too large to be known by all of its content.
-    let script = r#"cp "$0/static" app; ./app 600 & while kill -0 $! 2> /dev/null; do touch app; sleep 0.1; done"#;
-    record_script(script, folder("chain.c")).assert_whole(&["main", "outer", "inner"]);
+    crate::support::run(
+        Command::new("cp")
+            .arg(folder("chain.c").join("static"))
+            .arg(&app),
+    );
+    let running = Running::ready(Command::new(&app).arg("600000"));
+    let recorder = Recorder::start(recorder().args(["--pid", &running.pid().to_string()]));
+    recorder.wait_for_samples();
+    crate::support::run(Command::new("touch").arg(&app));
+    // Into the next window, which opens the file anew.
+    std::thread::sleep(std::time::Duration::from_secs(5));
+    let recording = recorder.stop();
+    recording.assert_share(0.97, |stack| {
+        stack.is_whole() && stack.has_chain(&["main", "outer", "inner"])
+    });
 }
 
 #[test]

@@ -22,7 +22,10 @@ fn every_linker_gives_the_same_stacks_and_named_stubs() {
     let programs: Vec<_> = files
         .filter(|path| path.to_str().unwrap().contains("/run-"))
         .collect();
-    assert_eq!(programs.len(), 18);
+    assert_eq!(
+        programs.len(),
+        if cfg!(target_arch = "x86_64") { 18 } else { 16 }
+    );
     let (all, _) = record_all(&programs);
     for program in &programs {
         let recording = of_program(&all, program);

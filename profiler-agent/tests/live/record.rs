@@ -143,26 +143,11 @@ fn too_few_samples_are_called_so() {
     );
 }
 
-/// Waits until the recorder has shown progress with enough samples.
-fn wait_for_samples(recorder: &Recorder) {
-    eventually("samples", || {
-        let messages = recorder.messages();
-        let count = messages
-            .rsplit_once(" samples")?
-            .0
-            .rsplit(' ')
-            .next()?
-            .parse::<u32>()
-            .ok()?;
-        (count > 0).then_some(())
-    });
-}
-
 #[test]
 fn ctrl_c_keeps_what_was_gathered_and_leaves_the_target_running() {
     let mut target = Running::ready(Command::new(program("chain.c")).arg("60000"));
     let recorder = Recorder::start(recorder().args(["--pid", &target.pid().to_string()]));
-    wait_for_samples(&recorder);
+    recorder.wait_for_samples();
     recorder.stop().assert_whole(&["main", "outer", "inner"]);
     assert!(target.0.try_wait().unwrap().is_none());
 }

@@ -1,4 +1,5 @@
 // Loops over a library's function and over an ifunc. It is linked in every way that changes stubs.
+// ARM64's guarded stubs are left out: with glibc, they crash on a processor that checks them.
 //
 // build: $CC -shared -fPIC -DLIBRARY $SRC -o libnext.so
 // build: $CC -c -DLIBRARY $SRC -o next.o
@@ -13,7 +14,6 @@
 // build:   case $ARCH-$ld in
 // build:     x86_64-bfd) link guard -L. -lnext -Wl,-z,ibtplt ;;
 // build:     x86_64-lld) link guard -L. -lnext -Wl,-z,force-ibt 2>/dev/null ;;
-// build:     aarch64-bfd | aarch64-lld) link guard -no-pie -L. -lnext -Wl,-z,pac-plt 2>/dev/null ;;
 // build:   esac
 // build:   rm -r $ld
 // build: done

@@ -123,6 +123,21 @@ impl Recorder {
         std::fs::read_to_string(&self.stderr).unwrap()
     }
 
+    /// Waits until its progress shows that samples have been through the pipeline.
+    pub fn wait_for_samples(&self) {
+        eventually("samples", || {
+            let messages = self.messages();
+            let count = messages
+                .rsplit_once(" samples")?
+                .0
+                .rsplit(' ')
+                .next()?
+                .parse::<u32>()
+                .ok()?;
+            (count > 0).then_some(())
+        });
+    }
+
     /// As Ctrl-C does.
     pub fn stop(self) -> Recording {
         self.running.signal("INT");
