@@ -68,6 +68,7 @@ impl Collector {
 
         let labeller = Labeller::new(settings.labels.clone())?;
         let loaded = bpf::load(&settings)?;
+        sys::release_code();
         let (rule_worker, name_worker) = (Worker::start()?, Worker::start()?);
         // Its replacements inherit this from the walker.
         rule_worker.pid().into_iter().for_each(hasten);

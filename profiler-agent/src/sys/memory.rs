@@ -1,5 +1,6 @@
 //! Memory that is mapped rather than allocated.
 
+use std::ffi::{c_int, c_void};
 use std::fs::File;
 use std::io;
 use std::ops::Deref;
@@ -54,4 +55,43 @@ pub fn own_vdso() -> io::Result<&'static [u8]> {
             std::slice::from_raw_parts(std::ptr::with_exposed_provenance(start), end - start)
         },
     )
+}
+
+/// Unmaps the pages of this process's code and constants, which come back as they are needed.
+///
+/// The kernel maps them in large runs, so starting up leaves megabytes resident that are never used
+/// again.
+pub fn release_code() {
+    extern "C" fn release(object: *mut libc::dl_phdr_info, _: usize, _: *mut c_void) -> c_int {
+        // SAFETY: the C library passes a valid description of a loaded object.
+        let (base, headers) = unsafe {
+            let object = &*object;
+            (
+                object.dlpi_addr,
+                std::slice::from_raw_parts(object.dlpi_phdr, object.dlpi_phnum.into()),
+            )
+        };
+        let page = rustix::param::page_size() as u64;
+        for header in headers
+            .iter()
+            .filter(|header| header.p_type == libc::PT_LOAD && header.p_flags & libc::PF_W == 0)
+        {
+            let start = base.wrapping_add(header.p_vaddr);
+            let (start, end) = (
+                start.next_multiple_of(page),
+                (start + header.p_filesz) / page * page,
+            );
+            // SAFETY: these whole pages were never written, so the file gives the same bytes again.
+            unsafe {
+                libc::madvise(
+                    start as _,
+                    end.saturating_sub(start) as usize,
+                    libc::MADV_DONTNEED,
+                )
+            };
+        }
+        0
+    }
+    // SAFETY: `release` has the type that the C library calls, and ignores the last argument.
+    unsafe { libc::dl_iterate_phdr(Some(release), std::ptr::null_mut()) };
 }

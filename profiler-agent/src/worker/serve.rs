@@ -7,6 +7,7 @@ use std::os::unix::net::UnixStream;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use serde::Serialize;
 
 use super::message::{self, Request};
@@ -15,6 +16,11 @@ use crate::sys;
 
 /// The most memory that a worker can allocate. Mapped files do not count.
 const MEMORY_BYTES: u64 = 512 << 20;
+
+const IDLE_AFTER: Timespec = Timespec {
+    tv_sec: 0,
+    tv_nsec: 200_000_000,
+};
 
 /// Answers requests on standard input, which is a socket, until the agent closes it.
 pub fn serve() -> Result<()> {
@@ -26,7 +32,7 @@ pub fn serve() -> Result<()> {
     reply(&socket, confined)?;
 
     let mut resolvers = Resolvers::default();
-    while is_confined && let Ok((request, files)) = message::receive::<Request>(&socket) {
+    while is_confined && let Ok((request, files)) = next_request(&socket) {
         // The agent has its own limit. This one holds if the agent was killed meanwhile.
         sys::die_after(request.time_limit());
         match request {
@@ -59,6 +65,14 @@ fn inspect<T>(
     Ok(read(&sys::map_file(
         files.first().context("no file came")?,
     )?)?)
+}
+
+/// A worker that has been idle for a moment gives back what it can.
+fn next_request(socket: &UnixStream) -> io::Result<(Request, Vec<File>)> {
+    if poll(&mut [PollFd::new(socket, PollFlags::IN)], Some(&IDLE_AFTER)) == Ok(0) {
+        sys::release_code();
+    }
+    message::receive(socket)
 }
 
 fn reply(socket: &UnixStream, answer: Result<impl Serialize>) -> io::Result<()> {
