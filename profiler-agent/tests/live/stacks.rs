@@ -40,6 +40,54 @@ fn stack_900_deep_is_whole() {
 }
 
 #[test]
+fn stack_5000_deep_is_marked_and_keeps_its_leaf_end() {
+    let recording = record(program("deep.c"), &["5000", "16"]).only(|stack| stack.has("bottom"));
+    recording.assert_share(0.97, |stack| {
+        stack.frames[0] == "[truncated: deeper than 1024 frames]"
+            && stack.has_chain(&[&["descend"; 1015][..], &["bottom"]].concat())
+    });
+}
+
+#[test]
+fn each_system_call_is_under_its_own_caller() {
+    let recording = record(program("syscalls.c"), &[]);
+    let callers = [
+        ("vfs_read_[k]", ["main", "read_zeros"]),
+        ("sys_getrandom_[k]", ["second_thread", "draw_noise"]),
+    ];
+    for (call, chain) in callers {
+        let in_call = recording.only(|stack| stack.has_part(call));
+        in_call.assert_share(0.97, |stack| stack.is_whole() && stack.has_chain(&chain));
+        in_call.assert_share(1.0, |stack| {
+            stack
+                .frames
+                .is_sorted_by_key(|frame| frame.ends_with("_[k]"))
+        });
+    }
+}
+
+#[test]
+fn signal_handler_is_whole_through_the_interrupted_function() {
+    for (build, arguments) in [
+        ("signals", &[][..]),
+        ("signals", &["alternate"]),
+        ("static", &["alternate"]),
+    ] {
+        let recording = record(folder("signals.c").join(build), arguments);
+        recording.assert_whole(&["handler", "in_handler"]);
+        recording
+            .only(|stack| stack.has("handler"))
+            .assert_share(0.97, |stack| {
+                let place = |name| stack.frames.iter().position(|frame| frame == name);
+                // The trampoline's frame is between the two.
+                stack.has_chain(&["main", "waiting", "interrupted"])
+                    && place("handler") == place("interrupted").map(|place| place + 2)
+            });
+        recording.assert_unwound_in_kernel();
+    }
+}
+
+#[test]
 fn call_as_the_last_instruction_has_the_right_caller() {
     record(program("noreturn.c"), &[]).assert_whole(&["main", "last_call", "never_returns"]);
 }
