@@ -71,7 +71,9 @@ pub fn release_code() {
                 std::slice::from_raw_parts(object.dlpi_phdr, object.dlpi_phnum.into()),
             )
         };
-        let page = rustix::param::page_size() as u64;
+        // In a static build rustix would read `/proc` for this, which a worker cannot.
+        // SAFETY: `sysconf` takes a plain number.
+        let page = unsafe { libc::sysconf(libc::_SC_PAGESIZE) } as u64;
         for header in headers
             .iter()
             .filter(|header| header.p_type == libc::PT_LOAD && header.p_flags & libc::PF_W == 0)
