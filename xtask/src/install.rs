@@ -154,6 +154,21 @@ pub fn go() -> Result<()> {
     packages(&["golang-go"])
 }
 
+/// Installs what the `package-lock.json` in `folder` lists, unless that is there already.
+pub fn node_modules(folder: &Path) -> Result<()> {
+    if !is_present("npm")? {
+        packages(&["npm"])?;
+    }
+    let modified = |name| fs::metadata(folder.join(name))?.modified();
+    let listed = modified("package-lock.json")?;
+    if modified("node_modules/.package-lock.json").is_ok_and(|installed| installed >= listed) {
+        return Ok(());
+    }
+    let mut npm = Command::new("npm");
+    npm.args(["ci", "--ignore-scripts", "--no-audit", "--no-fund"]);
+    npm.current_dir(folder).run()
+}
+
 /// Puts a program on [`search_path`].
 fn expose(program: &Path) -> Result<()> {
     let bin = tools().join("bin");
