@@ -22,6 +22,7 @@ fn profile(count: u32, depth: usize, name_length: usize) -> Profile {
             function: format!("{number:é<name_length$}").into(),
             file: None,
             line: 0,
+            start_line: 0,
             origin: Origin::Physical,
         }],
     };

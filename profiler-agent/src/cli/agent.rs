@@ -95,6 +95,7 @@ impl Flags {
             scope,
             frequency: self.frequency,
             allow_unsafe_kernel: self.allow_unsafe_kernel,
+            keeps_times: false,
             labels: self.labels.clone(),
             debug,
         }

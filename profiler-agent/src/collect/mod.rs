@@ -87,7 +87,8 @@ impl Collector {
             labeller,
             members.as_ref(),
             totals.clone(),
-        );
+        )
+        .keeping_times(settings.keeps_times);
         let reader = Reader::start(loaded.sampler, members.clone(), control.clone())?;
         let threads = vec![
             spawn("reader", move || reader.run(&batch_sender))?,

@@ -19,6 +19,8 @@ pub struct Settings {
     pub frequency: u32,
     /// Run even on a kernel whose version is known to freeze under a profiler.
     pub allow_unsafe_kernel: bool,
+    /// Fill in [`Profile::ticks`](profiler_store::Profile::ticks).
+    pub keeps_times: bool,
     pub labels: LabelOptions,
     pub debug: DebugOptions,
 }

@@ -3,7 +3,7 @@
 use std::sync::mpsc::{Receiver, Sender};
 use std::sync::{Arc, Mutex};
 
-use profiler_store::Weight;
+use profiler_store::{Tick, Weight};
 
 use super::finish::Finisher;
 use super::health::{Losses, Totals};
@@ -11,8 +11,10 @@ use super::reader::Delivery;
 use super::rules::Rules;
 use super::{Site, Window};
 use crate::bpf::{Batch, BlockStore, Change, Event, Members, RawSample};
+use crate::history::now_unix_nanos;
 use crate::labels::Labeller;
 use crate::process::{Modules, Opener, Processes};
+use crate::sys;
 use crate::worker::Worker;
 
 pub struct Walker {
@@ -24,6 +26,8 @@ pub struct Walker {
     /// Until its `exec`, a child of this process is ourselves on the way to starting a command.
     launcher: Option<u32>,
     table_versions: u32,
+    /// What turns a sample's time into Unix time, if times are kept.
+    clock_offset: Option<i64>,
     /// The time of the latest sample or event.
     now_nanos: u64,
     totals: Totals,
@@ -49,10 +53,16 @@ impl Walker {
                 .filter(|members| !members.contains(own))
                 .map(|_| own),
             table_versions: 0,
+            clock_offset: None,
             now_nanos: 0,
             totals: Totals::default(),
             shared_totals,
         }
+    }
+
+    pub fn keeping_times(mut self, keeps: bool) -> Self {
+        self.clock_offset = keeps.then(|| now_unix_nanos() - sys::monotonic_nanos() as i64);
+        self
     }
 
     pub fn run(mut self, queue: &Receiver<Delivery>, windows: &Sender<Window>) {
@@ -141,7 +151,14 @@ impl Walker {
             nanos: record.weight_nanos,
         };
         if let Some(labels) = labels {
-            self.window.add_stack(labels, outcome.ending, weight);
+            let tick = self.clock_offset.map(|offset| Tick {
+                sample: 0,
+                pid: record.pid,
+                tid: record.tid,
+                unix_nanos: offset + record.header.time_nanos as i64,
+                nanos: weight.nanos,
+            });
+            self.window.add_stack(labels, outcome.ending, weight, tick);
             self.totals.endings[outcome.ending as usize] += 1;
             self.totals.unwound_in_kernel += u64::from(outcome.is_from_kernel);
         } else {

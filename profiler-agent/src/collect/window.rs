@@ -6,7 +6,7 @@ use std::time::{Instant, SystemTime, UNIX_EPOCH};
 
 use foldhash::HashMap;
 use profiler_common::unwind::Ending;
-use profiler_store::{Labels, Profile, ProfileBuilder, Sample, Weight};
+use profiler_store::{Labels, Profile, ProfileBuilder, Sample, Tick, Weight};
 
 use crate::process::{Module, Modules, OpenFile};
 use crate::symbolize::NamedSites;
@@ -41,6 +41,8 @@ pub struct Window {
     label_numbers: HashMap<usize, u32>,
     /// Keyed by the numbers of the sites, leaf first, then of the labels, then of the ending.
     stacks: HashMap<Box<[u32]>, Weight>,
+    /// By the same keys. Empty unless times are kept.
+    ticks: HashMap<Box<[u32]>, Vec<Tick>>,
     /// The key being built.
     key: Vec<u32>,
     /// How many sites there were before it.
@@ -64,6 +66,7 @@ impl Window {
             label_sets: Vec::new(),
             label_numbers: HashMap::default(),
             stacks: HashMap::default(),
+            ticks: HashMap::default(),
             key: Vec::new(),
             counted_sites: 0,
         }
@@ -93,8 +96,14 @@ impl Window {
             .extend(freed.map(|(_, number)| (number, name.clone())));
     }
 
-    /// Counts the stack that has been built, and starts the next.
-    pub(super) fn add_stack(&mut self, labels: Arc<Labels>, ending: Ending, weight: Weight) {
+    /// Counts the stack that has been built, and starts the next. The tick's sample is zero.
+    pub(super) fn add_stack(
+        &mut self,
+        labels: Arc<Labels>,
+        ending: Ending,
+        weight: Weight,
+        tick: Option<Tick>,
+    ) {
         let labels = *self
             .label_numbers
             .entry(Arc::as_ptr(&labels).addr())
@@ -106,6 +115,12 @@ impl Window {
         match self.stacks.get_mut(&self.key[..]) {
             Some(sum) => *sum += weight,
             None => drop(self.stacks.insert(self.key[..].into(), weight)),
+        }
+        if let Some(tick) = tick {
+            self.ticks
+                .entry(self.key[..].into())
+                .or_default()
+                .push(tick);
         }
         self.key.clear();
         self.counted_sites = self.sites.len();
@@ -149,12 +164,15 @@ impl Window {
             .collect();
         for (key, weight) in self.stacks {
             if let [sites @ .., label_set, ending] = &*key {
-                builder.add_sample(Sample {
+                let sample = builder.add_sample(Sample {
                     labels: labels[*label_set as usize],
                     stack: locate(sites),
                     truncated: reasons[*ending as usize].clone(),
                     weight,
                 });
+                if let Some(ticks) = self.ticks.get(&key) {
+                    builder.add_ticks(ticks, &[sample]);
+                }
             }
         }
         Profile {

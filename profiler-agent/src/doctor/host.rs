@@ -289,6 +289,7 @@ fn sampler() -> Finding {
         frequency: 1,
         // With no process in scope, no stack is read.
         allow_unsafe_kernel: true,
+        keeps_times: false,
         labels: Default::default(),
         debug: Default::default(),
     });

@@ -26,6 +26,7 @@ pub fn locate(names: &mut KernelNames, address: u64, retired: Option<&str>) -> (
         function: function.into(),
         file: None,
         line: 0,
+        start_line: 0,
         origin: Origin::Physical,
     });
     let location = Location {

@@ -103,6 +103,7 @@ impl Restorer {
                         function: name,
                         file: None,
                         line: 0,
+                        start_line: 0,
                         origin: Origin::Restored,
                     };
                     restored.push(user_location(&call.module, call.address, vec![frame]));

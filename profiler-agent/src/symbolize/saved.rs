@@ -116,14 +116,16 @@ pub(super) fn name_with(
         .iter()
         .map(|set| builder.intern_labels(set.clone()))
         .collect();
-    for (sample, stack) in profile.samples.iter().zip(stacks) {
+    let samples = profile.samples.iter().zip(stacks).map(|(sample, stack)| {
         builder.add_sample(Sample {
             labels: labels[sample.labels as usize],
             stack: locate(&stack),
             truncated: sample.truncated.clone(),
             weight: sample.weight,
-        });
-    }
+        })
+    });
+    let samples: Vec<_> = samples.collect();
+    builder.add_ticks(&profile.ticks, &samples);
     Profile {
         start_unix_nanos: profile.start_unix_nanos,
         duration_nanos: profile.duration_nanos,

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use indexmap::map::Entry;
 
 use crate::intern::{Map, Set, intern};
-use crate::{Labels, Location, Profile, Sample, Weight};
+use crate::{Labels, Location, Profile, Sample, Tick, Weight};
 
 /// A sample's entry in a table that is partly empty, and the allocation of its stack.
 const SAMPLE_BYTES: usize = 128;
@@ -23,6 +23,7 @@ pub struct ProfileBuilder {
     label_sets: Set<Arc<Labels>>,
     samples: Map<SampleKey, Weight>,
     lost: Weight,
+    ticks: Vec<Tick>,
     /// What the stacks and label sets hold.
     heap_bytes: usize,
 }
@@ -43,7 +44,16 @@ impl ProfileBuilder {
     pub fn add(&mut self, profile: &Profile) {
         self.add_header(profile);
         let mut remap = self.remap(&profile.locations, &profile.label_sets);
-        profile.samples.iter().for_each(|sample| remap.add(sample));
+        let samples = Vec::from_iter(profile.samples.iter().map(|sample| remap.add(sample)));
+        self.add_ticks(&profile.ticks, &samples);
+    }
+
+    /// `samples` has this builder's index for each sample that the ticks refer to.
+    pub fn add_ticks(&mut self, ticks: &[Tick], samples: &[u32]) {
+        self.ticks.extend(ticks.iter().map(|tick| Tick {
+            sample: samples[tick.sample as usize],
+            ..*tick
+        }));
     }
 
     /// Prepares to add samples whose indexes point into these tables.
@@ -85,8 +95,8 @@ impl ProfileBuilder {
         index as u32
     }
 
-    /// Adds a sample whose indexes came from this builder.
-    pub fn add_sample(&mut self, sample: Sample) {
+    /// Adds a sample whose indexes came from this builder, and returns its own.
+    pub fn add_sample(&mut self, sample: Sample) -> u32 {
         let key = SampleKey {
             labels: sample.labels,
             stack: sample.stack,
@@ -96,7 +106,9 @@ impl ProfileBuilder {
         if let Entry::Vacant(new) = &entry {
             self.heap_bytes += size_of_val(&new.key().stack[..]);
         }
+        let index = entry.index() as u32;
         *entry.or_default() += sample.weight;
+        index
     }
 
     /// An estimate of the memory held.
@@ -121,6 +133,7 @@ impl ProfileBuilder {
             label_sets: self.label_sets.into_iter().collect(),
             samples: samples.collect(),
             lost: self.lost,
+            ticks: self.ticks,
         }
     }
 }
@@ -135,7 +148,7 @@ struct Remap<'a> {
 }
 
 impl Remap<'_> {
-    pub fn add(&mut self, sample: &Sample) {
+    pub fn add(&mut self, sample: &Sample) -> u32 {
         let set = sample.labels as usize;
         let labels = *self.label_ids[set]
             .get_or_insert_with(|| self.builder.intern_labels(self.label_sets[set].clone()));
@@ -149,6 +162,6 @@ impl Remap<'_> {
             stack,
             truncated: sample.truncated.clone(),
             weight: sample.weight,
-        });
+        })
     }
 }

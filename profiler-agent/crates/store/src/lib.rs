@@ -24,7 +24,8 @@ pub use builder::ProfileBuilder;
 pub use filter::{FunctionPattern, PatternError, StackFilter};
 pub use history::{FORMAT_VERSION, Limits, OpenError, Snapshot, Status, Store};
 pub use model::{
-    Frame, Labels, Location, Module, Origin, Profile, ProfileType, Sample, Space, Weight, label,
+    Frame, Labels, Location, Module, Origin, Profile, ProfileType, Sample, Space, Tick, Weight,
+    label,
 };
 pub use query::{HotFunction, HotFunctions};
 pub use selection::{Coverage, Selection, WINDOW_NANOS, window_start};

@@ -74,6 +74,8 @@ pub struct Profile {
     pub samples: Vec<Sample>,
     /// CPU time that was in scope, but whose samples were dropped.
     pub lost: Weight,
+    /// When each sample was taken. Empty unless the recorder was asked to keep that.
+    pub ticks: Vec<Tick>,
 }
 
 impl Profile {
@@ -98,6 +100,18 @@ pub struct Sample {
     /// Why the stack stops short of its root. `None` for a whole stack.
     pub truncated: Option<Arc<str>>,
     pub weight: Weight,
+}
+
+/// One occurrence of a [`Sample`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Tick {
+    /// An index into [`Profile::samples`].
+    pub sample: u32,
+    pub pid: u32,
+    pub tid: u32,
+    pub unix_nanos: i64,
+    /// The CPU time that it stands for.
+    pub nanos: u64,
 }
 
 /// A number of samples, and the time that they stand for.
@@ -213,6 +227,8 @@ pub struct Frame {
     pub file: Option<Arc<str>>,
     /// Zero when unknown.
     pub line: u32,
+    /// The line on which the function begins, which Go's compiler needs. Zero when unknown.
+    pub start_line: u32,
     pub origin: Origin,
 }
 

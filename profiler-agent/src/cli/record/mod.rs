@@ -83,6 +83,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
         scope: scope.clone(),
         frequency: args.frequency,
         allow_unsafe_kernel: args.allow_unsafe_kernel,
+        keeps_times: false,
         labels: args.labels,
         debug: args.debug.clone(),
     })?;

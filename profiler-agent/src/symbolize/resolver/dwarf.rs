@@ -144,6 +144,7 @@ impl Dwarf {
                         .clone(),
                     file: file.map(Into::into),
                     line,
+                    start_line: 0,
                     origin: Origin::Inlined,
                 })
             });

@@ -165,6 +165,7 @@ impl Module {
             function: name.into(),
             file: described.file.map(Into::into),
             line: described.line,
+            start_line: 0,
             origin,
         });
         frames
@@ -217,6 +218,7 @@ fn go_frames(table: &GoTable, address: u64) -> Vec<Frame> {
         function: frame.function.into(),
         file: (!frame.file.is_empty()).then(|| frame.file.into()),
         line: frame.line,
+        start_line: frame.start_line,
         origin: Origin::Inlined,
     });
     let mut frames: Vec<_> = frames.collect();

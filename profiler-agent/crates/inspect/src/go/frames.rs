@@ -13,6 +13,8 @@ pub struct SourceFrame {
     pub file: String,
     /// Zero if not known.
     pub line: u32,
+    /// Of the function. Zero before Go 1.20.
+    pub start_line: u32,
 }
 
 impl GoTable<'_> {
@@ -29,13 +31,18 @@ impl GoTable<'_> {
             let inlined = function
                 .inlined_call(address)
                 .filter(|_| frames.len() < MAX_INLINED);
+            let (name, start_line) = match &inlined {
+                Some(call) => (call.name, call.start_line),
+                None => (function.name(), function.start_line()),
+            };
             frames.push(SourceFrame {
-                function: text(inlined.map_or_else(|| function.name(), |(name, _)| name)),
+                function: text(name),
+                start_line,
                 file: text(function.file(address).unwrap_or_default()),
                 line: function.line(address).unwrap_or(0),
             });
             match inlined {
-                Some((_, call)) => address = call,
+                Some(call) => address = call.address,
                 None => return frames,
             }
         }

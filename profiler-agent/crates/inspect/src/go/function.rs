@@ -11,6 +11,7 @@ const FILES: usize = 20;
 const LINES: usize = 24;
 const TABLE_COUNT: usize = 28;
 const UNIT: usize = 32;
+const START_LINE: usize = 36;
 /// These count back from its end.
 const FLAGS: usize = 3;
 const DATA_COUNT: usize = 1;
@@ -22,6 +23,14 @@ const INLINE_TREE: u8 = 3;
 const TOP_FRAME: u8 = 1;
 const WRITES_STACK_POINTER: u8 = 2;
 const ASSEMBLY: u8 = 4;
+
+pub(super) struct InlinedCall<'table> {
+    /// Of the callee.
+    pub name: &'table [u8],
+    pub start_line: u32,
+    /// An address whose position in the source is that of the call.
+    pub address: u64,
+}
 
 pub struct Function<'table> {
     /// With the padding that follows the code.
@@ -79,9 +88,18 @@ impl<'table> Function<'table> {
         )
     }
 
-    /// The innermost inlined call at `address`: the callee's name, and an address whose position
-    /// in the source is that of the call.
-    pub(super) fn inlined_call(&self, address: u64) -> Option<(&'table [u8], u64)> {
+    /// Zero if not known.
+    pub(super) fn start_line(&self) -> u32 {
+        self.start_line_in(self.record, START_LINE)
+    }
+
+    fn start_line_in(&self, record: &[u8], field: usize) -> u32 {
+        let line = u32_at(record, field).filter(|_| self.table.layout.has_start_lines);
+        line.unwrap_or(0)
+    }
+
+    /// The innermost inlined call at `address`.
+    pub(super) fn inlined_call(&self, address: u64) -> Option<InlinedCall<'table>> {
         let layout = self.table.layout;
         let tables = u32_at(self.record, TABLE_COUNT)?;
         if tables <= INLINE_INDEXES || self.last_byte(DATA_COUNT) <= INLINE_TREE {
@@ -97,12 +115,12 @@ impl<'table> Function<'table> {
             .function_data
             .get(tree as usize + layout.call_bytes * index as usize..)?;
         let name = string_at(self.table.names, u32_at(call, layout.call_name)?)?;
-        Some((
+        let offset = u32_at(call, layout.call_name + 4)?;
+        Some(InlinedCall {
             name,
-            self.addresses
-                .start
-                .wrapping_add(u32_at(call, layout.call_name + 4)?.into()),
-        ))
+            start_line: self.start_line_in(call, layout.call_name + 8),
+            address: self.addresses.start.wrapping_add(offset.into()),
+        })
     }
 
     fn last_byte(&self, field: usize) -> u8 {

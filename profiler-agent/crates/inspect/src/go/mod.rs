@@ -26,6 +26,8 @@ struct Layout {
     /// The size of an `inlinedCall`, and the place of its name, which `parentPc` follows.
     call_bytes: usize,
     call_name: usize,
+    /// Whether both tell the line on which their function starts.
+    has_start_lines: bool,
 }
 
 const LAYOUTS: [Layout; 2] = [
@@ -36,6 +38,7 @@ const LAYOUTS: [Layout; 2] = [
         record_bytes: 44,
         call_bytes: 16,
         call_name: 4,
+        has_start_lines: true,
     },
     // Go 1.18 and 1.19.
     Layout {
@@ -44,6 +47,7 @@ const LAYOUTS: [Layout; 2] = [
         record_bytes: 40,
         call_bytes: 20,
         call_name: 12,
+        has_start_lines: false,
     },
 ];
 

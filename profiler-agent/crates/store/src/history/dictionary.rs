@@ -173,6 +173,7 @@ impl Speller<'_> {
             function: self.text(frame.function),
             file: self.optional(frame.file),
             line: frame.line,
+            start_line: frame.start_line,
             origin: ORIGINS[frame.origin as usize],
         });
         Location {

@@ -136,6 +136,7 @@ impl Index {
                 line: frame.line,
                 origin: ORIGINS.iter().take_while(|&&o| o != frame.origin).count() as u32,
                 caller,
+                start_line: frame.start_line,
             };
             self.frames.row(&mut code.frames, row)
         });

@@ -1,7 +1,7 @@
 //! The rows of a block's tables. Their names and columns are the stored format: see docs/storage.md.
 //!
 //! A row is referred to by its position. Row 0 of each dictionary table means "none", and a row
-//! refers only to earlier rows of its own table.
+//! refers only to earlier rows of its own table. A new column goes last, and is zero in older files.
 
 use crate::Weight;
 
@@ -58,6 +58,7 @@ rows! {
         origin: u32,
         /// The next frame outwards at the same instruction.
         caller: u32,
+        start_line: u32,
     }
 
     /// One instruction. Texts are in `symbols`.

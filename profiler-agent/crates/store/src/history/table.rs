@@ -156,9 +156,16 @@ impl Table {
         mut visit: impl FnMut(&[T]),
     ) -> io::Result<()> {
         let (mut rows, mut values) = (Vec::new(), Vec::new());
+        let stored = self
+            .file
+            .metadata()
+            .file_metadata()
+            .schema_descr()
+            .columns();
+        let stored = stored.iter().filter(|column| column.name() != ID).count();
         for (group, skipped, count) in self.pieces(range) {
             rows.resize(count, T::default());
-            for column in first_column..T::COLUMNS.len() {
+            for column in first_column..T::COLUMNS.len().min(stored) {
                 (self.read::<Int64Type>(group, column, skipped + count, &mut values))
                     .map_err(damaged)?;
                 T::fill(&mut rows, column, &values[skipped..]);

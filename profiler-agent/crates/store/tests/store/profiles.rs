@@ -87,6 +87,7 @@ fn parse_location(step: &str) -> Location {
         function: name.into(),
         file: None,
         line: 0,
+        start_line: 0,
         origin,
     };
     Location {
@@ -130,6 +131,7 @@ fn random_location(rng: &mut Rng) -> Location {
         function: name(rng),
         file: rng.bool().then(|| name(rng)),
         line: rng.u32(..2),
+        start_line: rng.u32(..2),
         origin: pick(rng, &[Origin::Physical, Origin::Inlined, Origin::Restored]),
     });
     Location {
@@ -179,6 +181,7 @@ pub fn random(rng: &mut Rng) -> Profile {
         locations,
         label_sets,
         lost: weight(rng.u64(..3)),
+        ticks: Vec::new(),
     }
 }
 

@@ -310,6 +310,7 @@ impl Reader<'_> {
                 function: name,
                 file: self.nonempty(function.filename)?,
                 line: line.line.try_into().unwrap_or(0),
+                start_line: function.start_line.try_into().unwrap_or(0),
                 origin: marked.map_or(implied_origin(index, lines.len()), |(origin, _)| *origin),
             });
         }

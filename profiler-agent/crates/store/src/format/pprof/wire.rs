@@ -119,4 +119,6 @@ pub struct Function {
     pub system_name: u64,
     #[prost(uint64, tag = "4")]
     pub filename: u64,
+    #[prost(int64, tag = "5")]
+    pub start_line: i64,
 }

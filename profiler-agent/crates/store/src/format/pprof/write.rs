@@ -47,12 +47,15 @@ fn encode(profile: &Profile) -> wire::Profile {
     let comments = lost.map(|text| tables.string(text)).into_iter().collect();
 
     let functions = (1..).zip(tables.functions);
-    let functions = functions.map(|(id, [name, system_name, filename])| wire::Function {
-        id,
-        name,
-        system_name,
-        filename,
-    });
+    let functions = functions.map(
+        |(id, ([name, system_name, filename], start))| wire::Function {
+            id,
+            name,
+            system_name,
+            filename,
+            start_line: start.into(),
+        },
+    );
     let strings = tables.strings.into_iter();
     wire::Profile {
         sample_types: vec![samples_type, cpu_type],
@@ -86,8 +89,8 @@ fn signed(value: u64) -> i64 {
 struct Tables<'a> {
     strings: Set<Cow<'a, str>>,
     mappings: Map<(&'a Module, Space), wire::Mapping>,
-    /// Name, system name and file.
-    functions: Set<[u64; 3]>,
+    /// Name, system name and file, and the start line.
+    functions: Set<([u64; 3], u32)>,
     locations: Vec<wire::Location>,
     truncations: Map<&'a str, u64>,
 }
@@ -160,13 +163,13 @@ impl<'a> Tables<'a> {
         let name = self.string(&*frame.function);
         let file = self.string(frame.file.as_deref().unwrap_or_default());
         wire::Line {
-            function_id: self.function([name, system_name, file]),
+            function_id: self.function([name, system_name, file], frame.start_line),
             line: frame.line.into(),
         }
     }
 
-    fn function(&mut self, strings: [u64; 3]) -> u64 {
-        u64::from(intern(&mut self.functions, strings)) + 1
+    fn function(&mut self, strings: [u64; 3], start_line: u32) -> u64 {
+        u64::from(intern(&mut self.functions, (strings, start_line))) + 1
     }
 
     fn truncation(&mut self, reason: &'a str) -> u64 {
@@ -175,7 +178,7 @@ impl<'a> Tables<'a> {
         }
         let name = self.string(truncation_frame(reason));
         let line = wire::Line {
-            function_id: self.function([name, 0, 0]),
+            function_id: self.function([name, 0, 0], 0),
             line: 0,
         };
         let id = self.push_location(0, 0, vec![line]);
