@@ -9,10 +9,12 @@ pub mod collect;
 mod doctor;
 mod history;
 mod labels;
+mod pem;
 mod process;
 mod server;
 mod symbolize;
 mod sys;
+mod text;
 mod token;
 mod worker;
 

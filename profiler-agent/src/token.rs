@@ -1,7 +1,7 @@
-//! The secret that admits a client, and the file that holds it.
+//! The secrets that admit a client, and the files that hold them.
 
-use std::fs::{self, DirBuilder, File};
-use std::io::{self, ErrorKind, Read, Write};
+use std::fs::{self, DirBuilder};
+use std::io::{self, ErrorKind, Write};
 use std::os::unix::fs::{DirBuilderExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
@@ -9,10 +9,13 @@ use anyhow::{Context, Result, ensure};
 use subtle::ConstantTimeEq;
 use tempfile::NamedTempFile;
 
-pub const DEFAULT_DATA_DIR: &str = "/var/lib/profiler";
-const MAX_FILE_BYTES: u64 = 4096;
+use crate::text::TextFile;
 
-/// Visible ASCII, never empty. It has no `Debug`, so that it cannot reach a log.
+pub const DEFAULT_DATA_DIR: &str = "/var/lib/profiler";
+/// A shorter token could be guessed, or is the start of one that is still being written.
+const MIN_LENGTH: usize = 16;
+
+/// Visible ASCII. It has no `Debug`, so that it cannot reach a log.
 #[derive(Clone)]
 pub struct Token(String);
 
@@ -21,21 +24,32 @@ impl Token {
         data_dir.join("token")
     }
 
+    /// The first token of a file, which is the one that a client sends.
     pub fn read(path: &Path) -> Result<Self> {
-        let read = || {
-            let text = io::read_to_string(File::open(path)?.take(MAX_FILE_BYTES))?;
-            let token = text.trim_start_matches('\u{feff}').trim();
-            ensure!(
-                !token.is_empty() && token.bytes().all(|byte| byte.is_ascii_graphic()),
-                "it must hold one word of ASCII"
-            );
-            Ok(Self(token.to_owned()))
-        };
-        read().with_context(|| format!("cannot read the token in {}", path.display()))
+        Ok(Self::all_in(&TextFile::read(path)?)?.swap_remove(0))
     }
 
-    /// Reads the token of `data_dir`, after making both if they do not exist.
-    pub fn read_or_create(data_dir: &Path) -> Result<Self> {
+    /// One a line, and at least one. Empty lines and comments are skipped.
+    pub fn all_in(file: &TextFile) -> Result<Vec<Self>> {
+        let path = file.path.display();
+        let mut tokens = Vec::new();
+        for (line, number) in file.lines().zip(1..) {
+            if line.is_empty() || line.starts_with('#') {
+                continue;
+            }
+            ensure!(
+                line.len() >= MIN_LENGTH && line.bytes().all(|byte| byte.is_ascii_graphic()),
+                "{path}, line {number}: a token is one word of at least {MIN_LENGTH} ASCII \
+                 characters, such as `openssl rand -hex 32` prints"
+            );
+            tokens.push(Self(line.to_owned()));
+        }
+        ensure!(!tokens.is_empty(), "{path} holds no token");
+        Ok(tokens)
+    }
+
+    /// The token file of `data_dir`, after making both if they do not exist.
+    pub fn own_file(data_dir: &Path) -> Result<PathBuf> {
         let path = Self::path(data_dir);
         match fs::metadata(&path) {
             Ok(file) if file.permissions().mode() & 0o007 != 0 => {
@@ -47,7 +61,11 @@ impl Token {
                 format!("cannot create {path} (choose another directory with --data-dir)")
             })?,
         }
-        Self::read(&path)
+        Ok(path)
+    }
+
+    pub fn is_among(&self, tokens: &[Self]) -> bool {
+        tokens.iter().any(|token| token.admits(self.0.as_bytes()))
     }
 
     /// Compares in a time that does not depend on how much of `offered` is right.
@@ -61,11 +79,17 @@ impl Token {
     }
 }
 
+/// Where the agent of `data_dir` listens for the commands of its own machine.
+pub fn socket_path(data_dir: &Path) -> PathBuf {
+    data_dir.join("agent.sock")
+}
+
+pub fn create_data_dir(data_dir: &Path) -> io::Result<()> {
+    (DirBuilder::new().recursive(true).mode(0o700)).create(data_dir)
+}
+
 fn create(data_dir: &Path, path: &Path) -> io::Result<()> {
-    DirBuilder::new()
-        .recursive(true)
-        .mode(0o700)
-        .create(data_dir)?;
+    create_data_dir(data_dir)?;
     let mut secret = [0; 32];
     getrandom::fill(&mut secret).map_err(io::Error::other)?;
     // Temporary files have mode 0600.

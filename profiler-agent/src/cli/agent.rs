@@ -14,8 +14,9 @@ use super::storage::StorageFlags;
 use crate::collect::{Collector, MAX_FREQUENCY, Scope, Settings};
 use crate::history::History;
 use crate::labels::LabelOptions;
+use crate::server::AccessFlags;
 use crate::symbolize::DebugOptions;
-use crate::token::{DEFAULT_DATA_DIR, Token};
+use crate::token::DEFAULT_DATA_DIR;
 use crate::{api, server};
 
 pub type Args = Configured<Flags>;
@@ -30,9 +31,8 @@ pub struct Flags {
     #[arg(long, env = "PROFILER_DATA_DIR", value_name = "DIR", default_value = DEFAULT_DATA_DIR)]
     data_dir: PathBuf,
 
-    /// Admit clients without a token
-    #[arg(long, env = "PROFILER_NO_AUTH", value_parser = BoolishValueParser::new())]
-    no_auth: bool,
+    #[command(flatten)]
+    access: AccessFlags,
 
     /// Samples a second on each CPU
     #[arg(
@@ -108,32 +108,25 @@ impl Flags {
             Scope::Cgroup(directory) => format!("the cgroup {}", directory.display()),
         };
         log::info!("Profiling {scope} at {} Hz", self.frequency);
-        if self.no_auth {
-            log::warn!("no token is needed: whoever reaches {address} can read every stack");
-        } else {
-            log::info!("The token is in {}", Token::path(&self.data_dir).display());
-        }
-        if !address.ip().is_loopback() {
-            log::warn!("{address} is open to the network, and its traffic is not encrypted");
-        }
-        log::info!("Listening on http://{address}");
+        self.access.announce(address, &self.data_dir);
     }
 }
 
 pub fn run(args: Args) -> Result<ExitCode> {
     let flags = args.resolve()?;
+    flags.access.check(flags.listen)?;
     let keeper = runtime::block_on(async {
         let mut stop = StopSignals::catch()?;
         let listener = server::listen(flags.listen).await?;
         // Before the token, so that a user without privileges hears of that and not of a file.
         let collector = Collector::start(flags.settings())?;
-        let token = (!flags.no_auth).then(|| Token::read_or_create(&flags.data_dir));
-        let token = token.transpose()?;
+        let access = flags.access.open(&flags.data_dir)?;
         let store = flags.storage.open(&flags.data_dir)?;
         let (history, keeper) = History::start(collector, store, flags.max_series.into())?;
+        let local = server::LocalSocket::bind(&flags.data_dir);
         flags.announce(listener.local_addr()?);
         tokio::select! {
-            served = server::serve(listener, history, token) => served?,
+            served = server::serve(listener, local, history, access) => served?,
             () = stop.received() => log::info!("Stopping"),
         }
         Ok(keeper)
@@ -151,7 +144,7 @@ mod tests {
 
     use super::*;
 
-    fn resolve(file: &str, words: &[&str]) -> Result<Flags> {
+    fn resolve(file: impl AsRef<[u8]>, words: &[&str]) -> Result<Flags> {
         let config = tempfile::NamedTempFile::new()?;
         std::fs::write(&config, file)?;
         let start = ["agent", "--config", config.path().to_str().unwrap()];
@@ -178,6 +171,12 @@ mod tests {
         assert_eq!(resolve(file, &[]).unwrap(), flags);
         let windows = format!("\u{feff}{}", file.replace('\n', "\r\n"));
         assert_eq!(resolve(&windows, &[]).unwrap(), flags);
+        let powershell = Vec::from_iter(windows.encode_utf16().flat_map(u16::to_le_bytes));
+        assert_eq!(resolve(powershell, &[]).unwrap(), flags);
+        let ansi = [b"# caf\xe9\r\n", file.as_bytes()].concat();
+        assert_eq!(resolve(ansi, &[]).unwrap(), flags);
+        let error = resolve(b"\ndata-dir = '/caf\xe9'", &[]).unwrap_err();
+        assert!(format!("{error:#}").contains("line 2: data-dir is not UTF-8"));
     }
 
     #[test]

@@ -1,23 +1,23 @@
 //! How a command reaches an agent.
 
-use std::net::IpAddr;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use anyhow::{Context, Result, anyhow, ensure};
+use anyhow::{Context, Result, anyhow};
 use profiler_store::Profile;
 use profiler_store::format::{printable, read_pprof};
 use prost::Message;
 use tonic::client::Grpc;
 use tonic::codegen::tokio_stream::StreamExt;
 use tonic::metadata::AsciiMetadataValue;
-use tonic::transport::{Channel, Endpoint, Uri};
+use tonic::transport::Channel;
 use tonic::{Code, Request, Status};
 use tonic_prost::ProstCodec;
 
+use super::destination::Destination;
 use crate::answer::Question;
 use crate::api::{self, profiler_server::SERVICE_NAME};
-use crate::token::{DEFAULT_DATA_DIR, Token};
+use crate::token::Token;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 /// Longer than the agent gives a query, whose own error says more.
@@ -25,55 +25,28 @@ const CALL_TIMEOUT: Duration = Duration::from_secs(60);
 
 #[derive(clap::Args, Debug)]
 pub struct ClientArgs {
-    /// The agent to ask
-    #[arg(long, env = "PROFILER_SERVER", value_name = "URL", value_parser = parse_server)]
-    #[arg(default_value_t = format!("http://{}", api::DEFAULT_ADDRESS))]
-    server: String,
+    #[command(flatten)]
+    destination: Destination,
 
-    /// The file that holds the agent's token [default: the local agent's]
+    /// The file that holds the agent's query token [default: the local agent's]
     #[arg(long, env = "PROFILER_TOKEN_FILE", value_name = "FILE")]
     token_file: Option<PathBuf>,
-}
-
-fn parse_server(text: &str) -> Result<String> {
-    let scheme = if text.contains("://") { "" } else { "http://" };
-    let url = format!("{scheme}{text}");
-    ensure!(
-        url.parse::<Uri>()?.scheme_str() == Some("http"),
-        "only http:// is supported"
-    );
-    Ok(url)
 }
 
 impl ClientArgs {
     /// Connects when the first call is made, and again after a failure.
     pub fn client(&self) -> Result<Client> {
-        let endpoint = Endpoint::from_shared(self.server.clone())?;
+        let (endpoint, server) = self.destination.endpoint()?;
         let token = match &self.token_file {
             Some(path) => Ok((Token::read(path)?, path.clone())),
             // The agent may need no token, so this is an error only once it asks for one.
-            None => local_token(endpoint.uri()),
+            None => self.destination.local_token(),
         };
         Ok(Client {
             channel: endpoint.connect_timeout(CONNECT_TIMEOUT).connect_lazy(),
-            server: self.server.clone(),
+            server,
             token,
         })
-    }
-}
-
-/// The token of this machine's agent, which is never sent to another machine.
-fn local_token(server: &Uri) -> Result<(Token, PathBuf)> {
-    let host = server.host().unwrap_or_default().trim_matches(['[', ']']);
-    let local = host == "localhost" || host.parse().is_ok_and(|ip: IpAddr| ip.is_loopback());
-    ensure!(local, "give it with --token-file");
-    let data_dir = std::env::var_os("PROFILER_DATA_DIR").unwrap_or(DEFAULT_DATA_DIR.into());
-    let path = Token::path(data_dir.as_ref());
-    match Token::read(&path) {
-        Ok(token) => Ok((token, path)),
-        Err(error) => Err(anyhow!(
-            "{error:#}. Run this with sudo, or give --token-file"
-        )),
     }
 }
 
@@ -131,10 +104,7 @@ impl Client {
         let server = &self.server;
         // Only a failure on this side has a source.
         if let Some(cause) = anyhow::Chain::new(status).skip(1).last() {
-            return anyhow!(
-                "no agent answers at {server}: {cause}. \
-                 Start one with `sudo profiler agent`, or give its address with --server"
-            );
+            return explain_failure(server, &cause.to_string());
         }
         match (status.code(), &self.token) {
             (Code::Unauthenticated, Ok((_, path))) => anyhow!(
@@ -147,5 +117,47 @@ impl Client {
                 printable(status.message())
             ),
         }
+    }
+}
+
+/// The libraries hide the types of their errors, so these are told apart by their text.
+fn explain_failure(server: &str, cause: &str) -> anyhow::Error {
+    const REMEDIES: [(&str, &str); 7] = [
+        (
+            "UnknownIssuer",
+            "Give the authority of its certificate with --ca-file",
+        ),
+        (
+            "not valid for name",
+            "Give a name that its certificate has with --server-name",
+        ),
+        (
+            "CaUsedAsEndEntity",
+            "Its certificate is an authority's: make one with CA:FALSE",
+        ),
+        (
+            "invalid peer certificate",
+            "Check its certificate, and --ca-file",
+        ),
+        (
+            "received fatal alert",
+            "Check that it trusts the authority of --cert-file",
+        ),
+        (
+            "corrupt message",
+            "If it has no TLS, start --server with http://",
+        ),
+        (
+            "frame with invalid size",
+            "If it has TLS, start --server with https://",
+        ),
+    ];
+    let cause = printable(cause);
+    match REMEDIES.iter().find(|(sign, _)| cause.contains(sign)) {
+        Some((_, remedy)) => anyhow!("cannot talk to {server}: {cause}. {remedy}"),
+        None => anyhow!(
+            "no agent answers at {server}: {cause}. \
+             Start one with `sudo profiler agent`, or give its address with --server"
+        ),
     }
 }

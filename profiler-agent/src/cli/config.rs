@@ -5,18 +5,17 @@
 
 use std::collections::BTreeMap;
 use std::ffi::{OsStr, OsString};
-use std::fs::File;
-use std::io::{self, Read};
 use std::marker::PhantomData;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, anyhow, bail, ensure};
+use anyhow::{Context, Result, anyhow, bail};
 use clap::parser::ValueSource;
 use clap::{Arg, ArgAction, ArgMatches, Args, Command, FromArgMatches};
 use toml::{Spanned, Value};
 
+use crate::text::TextFile;
+
 const CONFIG: &str = "config";
-const MAX_FILE_BYTES: u64 = 1 << 20;
 
 /// The flags of `T`, and `--config`.
 pub struct Configured<T> {
@@ -33,7 +32,7 @@ impl<T: Args> Configured<T> {
             .no_binary_name(true)
             .disable_help_flag(true);
         command.build();
-        let text = read(path).with_context(|| format!("cannot read {}", path.display()))?;
+        let text = TextFile::read(path)?.text;
         let mut words = self.words_of_file(&command, path, &text)?;
         for arg in command.get_arguments() {
             let id = arg.get_id().as_str();
@@ -73,15 +72,6 @@ impl<T: Args> Configured<T> {
     }
 }
 
-fn read(path: &Path) -> Result<String> {
-    let text = io::read_to_string(File::open(path)?.take(MAX_FILE_BYTES + 1))?;
-    ensure!(
-        text.len() as u64 <= MAX_FILE_BYTES,
-        "it is larger than 1 MiB"
-    );
-    Ok(text)
-}
-
 /// The flag that `key` names, and the checked words that give it `value`.
 fn translate<'a>(
     command: &'a Command,
@@ -104,6 +94,9 @@ fn translate<'a>(
     };
     let words = values.iter().map(|value| {
         let text = match value {
+            Value::String(text) if text.contains(char::REPLACEMENT_CHARACTER) => {
+                bail!("{key} is not UTF-8: save the file as that")
+            }
             Value::String(text) => text.clone(),
             Value::Integer(number) => number.to_string(),
             Value::Boolean(_) if !arg.get_action().takes_values() => String::new(),

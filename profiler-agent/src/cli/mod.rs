@@ -3,6 +3,7 @@
 mod agent;
 mod client;
 mod config;
+mod destination;
 mod diff;
 mod doctor;
 mod duration;

@@ -1,32 +1,147 @@
-//! The check of the token, for every protocol on the port.
+//! The check of tokens and client certificates, for every protocol on the port.
+
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use axum::extract::{Request, State};
 use axum::http::header::{AUTHORIZATION, CONTENT_TYPE, WWW_AUTHENTICATE};
-use axum::http::{HeaderMap, StatusCode};
+use axum::http::{HeaderMap, Method, StatusCode};
 use axum::middleware::Next;
 use axum::response::{IntoResponse, Response};
+use axum::{Extension, Json};
 use base64::prelude::{BASE64_STANDARD, Engine};
+use rustls::pki_types::CertificateDer;
+use serde_json::json;
 
-use super::connections::Standing;
+use super::access::{Access, Credentials};
+use super::tls::Tls;
 use crate::token::Token;
 
-const REFUSAL: &str = "the token is missing or wrong: send the contents of DATA_DIR/token \
-                       as `Authorization: Bearer TOKEN`";
+/// What a connection has shown. Each of its requests carries this.
+#[derive(Clone, Default)]
+pub struct Standing(Arc<Mutex<Shown>>);
 
-pub async fn guard(State(token): State<Option<Token>>, request: Request, next: Next) -> Response {
-    let admits = |token: Token| offered(request.headers()).is_some_and(|text| token.admits(&text));
-    if token.is_none_or(admits) {
-        if let Some(standing) = request.extensions().get::<Standing>() {
-            standing.admit();
+#[derive(Default)]
+struct Shown {
+    /// It came by the local socket, and needs to show nothing.
+    is_owner: bool,
+    is_admitted: bool,
+    /// Empty unless a trusted authority signed it.
+    chain: Vec<CertificateDer<'static>>,
+    query_tokens: Vec<Token>,
+}
+
+#[derive(Clone, Copy)]
+enum Refusal {
+    NoCertificate,
+    NoToken,
+    MetricsOnly,
+}
+
+impl Standing {
+    pub fn owner() -> Self {
+        let standing = Self::default();
+        standing.shown().is_owner = true;
+        standing
+    }
+
+    fn shown(&self) -> MutexGuard<'_, Shown> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    pub fn is_admitted(&self) -> bool {
+        self.shown().is_admitted
+    }
+
+    /// Notes a handshake's chain. The authorities may have changed since the handshake began.
+    pub fn certify(&self, chain: Option<&[CertificateDer<'static>]>, now: &Credentials) {
+        let chain = chain.filter(|chain| now.trusts(chain));
+        self.shown().chain = chain.unwrap_or_default().to_vec();
+    }
+
+    /// Whether something that it has shown is no longer good. A stream must not outlive that.
+    pub fn is_revoked(&self, now: &Credentials) -> bool {
+        let shown = self.shown();
+        let mut tokens = shown.query_tokens.iter();
+        tokens.any(|token| !token.is_among(&now.query_tokens))
+            || !shown.chain.is_empty() && !now.trusts(&shown.chain)
+    }
+
+    fn admit(&self, request: &Request, now: &Credentials) -> Result<(), Refusal> {
+        let mut shown = self.shown();
+        if shown.is_owner {
+            return Ok(());
         }
-        return next.run(request).await;
+        if now.tls.as_ref().is_some_and(Tls::is_mutual) && shown.chain.is_empty() {
+            return Err(Refusal::NoCertificate);
+        }
+        if now.needs_token {
+            let offered = offered(request.headers()).ok_or(Refusal::NoToken)?;
+            let matches = |token: &&Token| token.admits(&offered);
+            if let Some(token) = now.query_tokens.iter().find(matches) {
+                if !token.is_among(&shown.query_tokens) {
+                    shown.query_tokens.push(token.clone());
+                }
+            } else {
+                (now.metrics_tokens.iter().find(matches)).ok_or(Refusal::NoToken)?;
+                let reads = matches!(*request.method(), Method::GET | Method::HEAD);
+                if !reads || request.uri().path() != "/metrics" {
+                    return Err(Refusal::MetricsOnly);
+                }
+            }
+        }
+        shown.is_admitted = true;
+        Ok(())
     }
-    let content_type = request.headers().get(CONTENT_TYPE);
-    if content_type.is_some_and(|value| value.as_bytes().starts_with(b"application/grpc")) {
-        return tonic::Status::unauthenticated(REFUSAL).into_http();
+}
+
+impl Credentials {
+    fn trusts(&self, chain: &[CertificateDer]) -> bool {
+        self.tls.as_ref().is_some_and(|tls| tls.trusts(chain))
     }
-    let challenge = [(WWW_AUTHENTICATE, r#"Basic realm="profiler""#)];
-    (StatusCode::UNAUTHORIZED, challenge, format!("{REFUSAL}\n")).into_response()
+}
+
+pub async fn guard(
+    State(access): State<Access>,
+    Extension(standing): Extension<Standing>,
+    request: Request,
+    next: Next,
+) -> Response {
+    let verdict = standing.admit(&request, &access.borrow());
+    match verdict {
+        Ok(()) => next.run(request).await,
+        Err(refusal) => refusal.answer(request.headers()),
+    }
+}
+
+impl Refusal {
+    /// In the protocol of the request: gRPC, Connect or plain HTTP.
+    fn answer(self, request: &HeaderMap) -> Response {
+        use tonic::Code::{PermissionDenied, Unauthenticated};
+        let message = match self {
+            Self::NoCertificate => "this agent needs a client certificate",
+            Self::NoToken => {
+                "the token is missing or wrong: send it as `Authorization: Bearer TOKEN`. \
+                 The agent's own is in DATA_DIR/token"
+            }
+            Self::MetricsOnly => "this token may read only /metrics",
+        };
+        let (status, grpc_code, connect_code) = match self {
+            Self::NoToken => (StatusCode::UNAUTHORIZED, Unauthenticated, "unauthenticated"),
+            _ => (StatusCode::FORBIDDEN, PermissionDenied, "permission_denied"),
+        };
+        let content_type = request.get(CONTENT_TYPE).map(|value| value.as_bytes());
+        let is = |kind: &[u8]| content_type.is_some_and(|value| value.starts_with(kind));
+        if is(b"application/grpc") {
+            return tonic::Status::new(grpc_code, message).into_http();
+        }
+        if is(b"application/proto") || is(b"application/json") {
+            let error = json!({"code": connect_code, "message": message});
+            return (status, Json(error)).into_response();
+        }
+        let challenge = [(WWW_AUTHENTICATE, r#"Basic realm="profiler""#)];
+        let challenge = (status == StatusCode::UNAUTHORIZED).then_some(challenge);
+        (status, challenge, format!("{message}\n")).into_response()
+    }
 }
 
 /// A bearer token, or the password of basic authentication under any user name.

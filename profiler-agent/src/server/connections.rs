@@ -3,8 +3,6 @@
 use std::convert::Infallible;
 use std::io::ErrorKind;
 use std::net::SocketAddr;
-use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use anyhow::{Result, anyhow};
@@ -13,10 +11,14 @@ use hyper::service::{Service, service_fn};
 use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
 use hyper_util::server::conn::auto::Builder;
 use hyper_util::service::TowerToHyperService;
+use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::Notify;
 use tokio::task::JoinHandle;
 use tokio::time::{sleep, timeout};
+
+use super::access::Access;
+use super::auth::Standing;
 
 /// Clients must not use up the descriptors that the collector needs.
 const MAX_CONNECTIONS: usize = 256;
@@ -40,18 +42,8 @@ pub async fn listen(address: SocketAddr) -> Result<TcpListener> {
         })
 }
 
-/// Whether a connection has shown the token. Each of its requests carries this.
-#[derive(Clone, Default)]
-pub struct Standing(Arc<AtomicBool>);
-
-impl Standing {
-    pub fn admit(&self) {
-        self.0.store(true, Ordering::Relaxed);
-    }
-}
-
 /// At the cap, the oldest connection that has shown no token gives way to a new one.
-pub async fn accept(listener: TcpListener, router: Router) -> Infallible {
+pub async fn accept(listener: TcpListener, router: Router, access: Access) -> Infallible {
     let mut open: Vec<(JoinHandle<()>, Standing)> = Vec::new();
     loop {
         match listener.accept().await {
@@ -59,14 +51,14 @@ pub async fn accept(listener: TcpListener, router: Router) -> Infallible {
                 open.retain(|(task, _)| !task.is_finished());
                 if open.len() == MAX_CONNECTIONS {
                     let mut standings = open.iter().map(|(_, standing)| standing);
-                    let Some(at) = standings.position(|s| !s.0.load(Ordering::Relaxed)) else {
+                    let Some(at) = standings.position(|s| !s.is_admitted()) else {
                         log::debug!("connection from {peer}: {MAX_CONNECTIONS} are open");
                         continue;
                     };
                     open.remove(at).0.abort();
                 }
                 let standing = Standing::default();
-                let conversation = converse(stream, router.clone(), standing.clone());
+                let conversation = attend(stream, router.clone(), access.clone(), standing.clone());
                 let task = tokio::spawn(async move {
                     if let Err(error) = conversation.await {
                         log::debug!("connection from {peer}: {error}");
@@ -76,21 +68,48 @@ pub async fn accept(listener: TcpListener, router: Router) -> Infallible {
                 // A flood of connections must not keep those that are open from their turn.
                 tokio::task::yield_now().await;
             }
-            Err(error) => {
-                log::warn!("cannot accept a connection: {error}");
-                sleep(Duration::from_secs(1)).await;
-            }
+            Err(error) => pause_after(error).await,
+        }
+    }
+}
+
+pub async fn pause_after(error: std::io::Error) {
+    log::warn!("cannot accept a connection: {error}");
+    sleep(Duration::from_secs(1)).await;
+}
+
+/// Serves a connection until it ends, or what it has shown is withdrawn.
+async fn attend(
+    stream: TcpStream,
+    router: Router,
+    access: Access,
+    standing: Standing,
+) -> Result<(), axum::BoxError> {
+    stream.set_nodelay(true)?;
+    let tls = access.borrow().tls.clone();
+    let conversation = async {
+        let Some(tls) = tls else {
+            return converse(stream, router, &standing).await;
+        };
+        let stream = timeout(FIRST_REQUEST_TIMEOUT, tls.accept(stream)).await??;
+        standing.certify(stream.get_ref().1.peer_certificates(), &access.borrow());
+        converse(stream, router, &standing).await
+    };
+    let mut changes = access.clone();
+    tokio::select! {
+        result = conversation => result,
+        Ok(_) = changes.wait_for(|now| standing.is_revoked(now)) => {
+            Err("its token or its certificate's authority was withdrawn".into())
         }
     }
 }
 
 /// Speaks HTTP/1.1 or HTTP/2, whichever the client starts with.
-async fn converse(
-    stream: TcpStream,
+pub async fn converse(
+    stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
     router: Router,
-    standing: Standing,
+    standing: &Standing,
 ) -> Result<(), axum::BoxError> {
-    stream.set_nodelay(true)?;
     let mut http = Builder::new(TokioExecutor::new());
     (http.http1().timer(TokioTimer::new()))
         .header_read_timeout(IDLE_TIMEOUT)

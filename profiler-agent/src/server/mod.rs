@@ -1,11 +1,15 @@
 //! One port for gRPC, `/metrics` and health checks: thin adapters over the history.
 
+mod access;
 mod auth;
 mod connections;
 mod grpc;
 mod health;
+mod local;
 mod metrics;
 mod queries;
+mod rotation;
+mod tls;
 mod watch;
 
 use anyhow::Result;
@@ -16,20 +20,27 @@ use axum::routing::get;
 use tokio::net::TcpListener;
 use tonic::service::Routes;
 
+pub use access::{Access, AccessFlags};
 pub use connections::listen;
+pub use local::LocalSocket;
 
 use crate::api;
 use crate::history::History;
-use crate::token::Token;
 
-/// Serves until the history's thread ends. Without a token, everyone is admitted.
-pub async fn serve(listener: TcpListener, history: History, token: Option<Token>) -> Result<()> {
+/// Serves until the history's thread ends.
+pub async fn serve(
+    listener: TcpListener,
+    local: Option<LocalSocket>,
+    history: History,
+    access: Access,
+) -> Result<()> {
     let (open, watchdog) = health::routes(history.heartbeat());
-    let guarded = guarded_routes(history)?.layer(from_fn_with_state(token, auth::guard));
+    let guarded = guarded_routes(history)?.layer(from_fn_with_state(access.clone(), auth::guard));
     // Whatever is not listed as open needs the token.
     let router = open.fallback_service(guarded);
     tokio::select! {
-        never = connections::accept(listener, router) => match never {},
+        Some(never) = async { Some(local?.accept(&router).await) } => match never {},
+        never = connections::accept(listener, router.clone(), access) => match never {},
         () = watchdog => Ok(()),
     }
 }

@@ -1,5 +1,6 @@
 //! `profiler agent`, as its clients see it.
 
+mod access;
 mod api;
 mod history;
 
@@ -99,7 +100,7 @@ fn only_health_checks_are_answered_without_the_token() {
         error.contains("needs a token") && error.contains("--token-file"),
         "{error}"
     );
-    fs::write(&other, "guess").unwrap();
+    fs::write(&other, "a-guess-that-is-wrong").unwrap();
     let error = complaint(agent.top().arg("--token-file").arg(&other));
     assert!(error.contains("refused the token"), "{error}");
 }

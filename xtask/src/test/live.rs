@@ -88,6 +88,7 @@ fn install_real_programs() -> Result<()> {
     install::packages(&[
         "bsdutils",
         "clang",
+        "curl",
         "debuginfod",
         "gdb",
         "iproute2",

@@ -22,10 +22,6 @@ impl Agent {
         self.stacks("now")["total"]["samples"].as_u64().unwrap()
     }
 
-    fn log(&self) -> String {
-        fs::read_to_string(self.folder.path().join("log")).unwrap()
-    }
-
     /// Ends the agent cleanly, with nothing left to sample. Returns the number of samples stored.
     fn stop_counted(self) -> (TempDir, u64) {
         self.wait_for_samples();

@@ -51,8 +51,8 @@ impl Agent {
         let address = eventually("the agent to listen", || {
             let log = fs::read_to_string(&log).unwrap();
             assert!(process.0.try_wait().unwrap().is_none(), "{log}");
-            let (address, _) = log.split_once("Listening on http://")?.1.split_once('\n')?;
-            Some(address.to_owned())
+            let (address, _) = log.split_once("Listening on ")?.1.split_once('\n')?;
+            Some(address.split_once("://")?.1.to_owned())
         });
         Self {
             process,
@@ -60,6 +60,10 @@ impl Agent {
             folder,
             address,
         }
+    }
+
+    pub fn log(&self) -> String {
+        fs::read_to_string(self.folder.path().join("log")).unwrap()
     }
 
     pub fn token_file(&self) -> PathBuf {

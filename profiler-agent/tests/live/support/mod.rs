@@ -1,6 +1,7 @@
 //! Starting the profiler and the programs that it is pointed at.
 
 pub mod agent;
+pub mod certificates;
 pub mod names;
 pub mod programs;
 mod recording;
