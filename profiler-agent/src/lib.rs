@@ -8,6 +8,7 @@ pub mod cli;
 pub mod collect;
 mod doctor;
 mod history;
+mod http;
 mod labels;
 mod pem;
 mod process;

@@ -4,6 +4,8 @@ use super::systemd::Unit;
 use crate::bpf::CgroupPath;
 
 const ID_DIGITS: usize = 64;
+/// A static pod's is a bare hash, and any other's a UUID.
+const MIN_POD_UID_DIGITS: usize = 32;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Placement {
@@ -15,12 +17,14 @@ pub struct Placement {
     unit_depth: usize,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Container {
     /// 64 hexadecimal digits.
     pub id: String,
     /// The user whose rootless runtime may have started it.
     pub user: Option<u32>,
+    /// Of the innermost Kubernetes pod around it.
+    pub pod_uid: Option<String>,
 }
 
 impl Placement {
@@ -49,10 +53,11 @@ impl Placement {
 
     fn parse(path: &str) -> Self {
         let mut found = Self::default();
-        let mut user = None;
+        let (mut user, mut pod_uid) = (None, None);
         // The cgroups below a unit are its own business, unless it runs another systemd.
         let mut may_be_unit = true;
         for (depth, directory) in path.split('/').enumerate() {
+            pod_uid = pod_in(directory).or(pod_uid);
             if let Some((runtime, id)) = container_in(directory) {
                 // With `--cgroups=split`, Podman keeps a container inside the service that runs it.
                 if runtime != "libpod-payload-" {
@@ -61,6 +66,7 @@ impl Placement {
                 found.container = Some(Container {
                     id: id.into(),
                     user,
+                    pod_uid: pod_uid.map(|uid| uid.replace('_', "-")),
                 });
                 found.containers += 1;
                 may_be_unit = true;
@@ -87,6 +93,16 @@ fn container_in(directory: &str) -> Option<(&str, &str)> {
     let is_runtime =
         runtime.is_empty() || runtime.ends_with(['-', ':']) && !runtime.contains("conmon");
     (is_id && is_runtime).then_some((runtime, id))
+}
+
+/// The UID in the name of a pod's cgroup: `podUID`, or `kubepods-podUID.slice` with `_` for `-`.
+fn pod_in(directory: &str) -> Option<&str> {
+    let uid = match directory.split_once(".slice") {
+        Some((slice, _)) => slice.rsplit_once("-pod")?.1,
+        None => directory.strip_prefix("pod")?,
+    };
+    let is_allowed = |c: char| c.is_ascii_hexdigit() || matches!(c, '-' | '_');
+    (uid.len() >= MIN_POD_UID_DIGITS && uid.chars().all(is_allowed)).then_some(uid)
 }
 
 #[cfg(test)]
@@ -142,6 +158,7 @@ mod tests {
             let expected = Container {
                 id: ID.into(),
                 user: path.starts_with("USER").then_some(1000),
+                pod_uid: path.contains("podUID").then(|| expand("UID")),
             };
             assert_eq!(placement.container, Some(expected), "{path}");
             assert_eq!(placement.unit, None, "{path}");

@@ -3,6 +3,7 @@
 //! They are made once for each process and thread name, so a sample costs one look-up.
 
 mod cgroup;
+mod kubernetes;
 mod options;
 mod rules;
 mod runtimes;
@@ -21,6 +22,7 @@ pub use options::LabelOptions;
 
 use crate::bpf::RawSample;
 use cgroup::{Container, Placement};
+use kubernetes::Kubernetes;
 use runtimes::Runtimes;
 use state_files::StateFiles;
 
@@ -33,6 +35,11 @@ const ASK_AGAIN_NANOS: u64 = 1_000_000_000;
 trait Source: Send {
     /// Adds to the labels of earlier sources, or replaces them. Samples wait meanwhile.
     fn describe(&mut self, container: &Container, labels: &mut Labels) -> Answer;
+
+    /// It grows when earlier answers may be out of date. Each sample asks.
+    fn revision(&self) -> u64 {
+        0
+    }
 }
 
 #[derive(Debug, PartialEq, Eq)]
@@ -59,6 +66,8 @@ pub struct ProcessLabels {
     made: HashMap<[[u8; 16]; 2], Option<Arc<Labels>>>,
     /// When `made` is out of date.
     ask_again_nanos: Option<u64>,
+    /// The sum of the sources' revisions, when `made` was begun.
+    revision: u64,
 }
 
 impl ProcessLabels {
@@ -73,11 +82,19 @@ impl Labeller {
         let uname = rustix::system::uname();
         set(&mut host, label::HOST, &uname.nodename().to_string_lossy());
         set(&mut host, label::ARCH, std::env::consts::ARCH);
+        let mut sources = Vec::<Box<dyn Source>>::new();
+        if let Some(settings) = options.kubernetes.settings()? {
+            // In a pod, the host name is the pod's.
+            set(&mut host, label::HOST, &settings.node);
+            sources.push(Box::new(Kubernetes::start(settings)?));
+        }
+        // Last, since a pod's image can be edited while its container still runs the old one.
         let files = StateFiles::under(&options.host_root)?;
         let runtimes = Runtimes::start(move |container| files.read(container))?;
+        sources.push(Box::new(runtimes));
         Ok(Self {
             host,
-            sources: vec![Box::new(runtimes)],
+            sources,
             options,
         })
     }
@@ -101,6 +118,10 @@ impl Labeller {
         }
         let is_due = |nanos: &mut u64| *nanos <= record.header.time_nanos;
         if process.ask_again_nanos.take_if(is_due).is_some() {
+            process.made.clear();
+        }
+        let revision = self.sources.iter().map(|source| source.revision()).sum();
+        if std::mem::replace(&mut process.revision, revision) != revision {
             process.made.clear();
         }
         let names = [record.process_name, record.thread_name];

@@ -4,6 +4,7 @@ use std::path::PathBuf;
 
 use profiler_store::Labels;
 
+use super::kubernetes::KubernetesOptions;
 use super::rules::{Rules, StaticLabel};
 use super::set;
 
@@ -31,6 +32,9 @@ pub struct LabelOptions {
         default_value = "/"
     )]
     pub(super) host_root: PathBuf,
+
+    #[command(flatten)]
+    pub(super) kubernetes: KubernetesOptions,
 }
 
 impl Default for LabelOptions {
@@ -39,6 +43,7 @@ impl Default for LabelOptions {
             label: Vec::new(),
             relabel: Vec::new(),
             host_root: "/".into(),
+            kubernetes: KubernetesOptions::default(),
         }
     }
 }

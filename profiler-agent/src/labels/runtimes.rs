@@ -85,9 +85,12 @@ mod tests {
     use super::*;
 
     fn ask(runtimes: &mut Runtimes, number: usize) -> (Answer, Labels) {
-        let (id, mut labels) = (number.to_string(), Labels::new());
-        let answer = runtimes.describe(&Container { id, user: None }, &mut labels);
-        (answer, labels)
+        let container = Container {
+            id: number.to_string(),
+            ..Container::default()
+        };
+        let mut labels = Labels::new();
+        (runtimes.describe(&container, &mut labels), labels)
     }
 
     fn ask_until_final(runtimes: &mut Runtimes, number: usize) -> Labels {

@@ -172,22 +172,26 @@ struct Names {
 
 impl Names {
     fn into_labels(self) -> Labels {
-        let (image, version) = split_image(self.image.as_deref().unwrap_or_default());
         // The name of every pod's sandbox, under Docker and CRI-O.
         let container = self.container.filter(|name| name != "POD");
         let mut labels = Labels::new();
         for (name, value) in [
             (label::CONTAINER, container.as_deref()),
-            (label::IMAGE, Some(image)),
-            (label::VERSION, Some(version)),
             (label::POD, self.pod.as_deref()),
             (label::NAMESPACE, self.namespace.as_deref()),
             (label::WORKLOAD, self.workload.as_deref()),
         ] {
             set(&mut labels, name, value.unwrap_or_default());
         }
+        set_image(&mut labels, self.image.as_deref().unwrap_or_default());
         labels
     }
+}
+
+pub fn set_image(labels: &mut Labels, reference: &str) {
+    let (image, version) = split_image(reference);
+    set(labels, label::IMAGE, image);
+    set(labels, label::VERSION, version);
 }
 
 /// `REPOSITORY[:TAG][@sha256:DIGEST]` as the repository, and the tag or else the digest's start.

@@ -31,6 +31,20 @@ const PACKAGES: &[&str] = &[
     "xz-utils",
 ];
 
+/// What it takes to install a package, and to run a service and a container.
+const SERVER_PACKAGES: &[&str] = &[
+    "busybox-static",
+    "coreutils",
+    "dash",
+    "dpkg",
+    "init-system-helpers",
+    "libc-bin",
+    "perl-base",
+    "runc",
+    "systemd",
+    "util-linux",
+];
+
 #[derive(Clone, Copy, Debug, Default, ValueEnum)]
 pub enum Kernel {
     #[default]
@@ -61,6 +75,8 @@ pub enum Root {
     Debian,
     /// BusyBox alone, with no C library
     Busybox,
+    /// systemd as the first process, with dpkg and runc
+    Server,
 }
 
 impl Root {
@@ -68,6 +84,7 @@ impl Root {
         let packages = match self {
             Self::Debian => PACKAGES,
             Self::Busybox => &["busybox-static"],
+            Self::Server => SERVER_PACKAGES,
         };
         let suite = suite_for_host_programs()?;
         let list_hash = Sha256::digest(packages.join(","));

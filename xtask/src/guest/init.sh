@@ -33,4 +33,15 @@ hostname guest
 ip link set lo up
 
 cp -r /job /supervise /modules run
-exec switch_root /new /bin/busybox sh /run/supervise
+chroot . /bin/busybox --install -s /usr/bin
+[ -x lib/systemd/systemd ] || exec switch_root /new /bin/busybox sh /run/supervise
+
+# With an ID, systemd does not take this for a first boot, at which it would enable every unit.
+tr -d - <proc/sys/kernel/random/uuid >etc/machine-id
+cat >etc/systemd/system/job.service <<END
+[Unit]
+FailureAction=poweroff-immediate
+[Service]
+ExecStart=/bin/busybox sh /run/supervise
+END
+exec switch_root /new /lib/systemd/systemd --unit=job.service

@@ -1,6 +1,5 @@
 # Runs the job with its output on the host's terminal, hands back the results, and powers off.
 set -e
-/bin/busybox --install -s /usr/bin
 export HOME=/root PATH=/payload:/usr/sbin:/usr/bin PROFILER_TEST_OUT=/results/out
 
 # The port appears a moment after its driver loads.

@@ -37,7 +37,11 @@ impl Host {
 
     fn labels(&self, user: Option<u32>) -> String {
         let files = StateFiles::under(self.0.path()).unwrap();
-        let labels = files.read(&Container { id: id(), user });
+        let labels = files.read(&Container {
+            id: id(),
+            user,
+            pod_uid: None,
+        });
         let pairs = labels.iter().map(|(name, value)| format!("{name}={value}"));
         pairs.collect::<Vec<_>>().join(" ")
     }

@@ -7,12 +7,11 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Result, bail};
 use ureq::http::{StatusCode, Uri};
-use ureq::tls::{RootCerts, TlsConfig};
+use ureq::tls::RootCerts;
 
 use super::Artifact;
 use super::cache::Cache;
 
-const CONNECT_LIMIT: Duration = Duration::from_secs(10);
 /// A server may have to unpack a large package before it answers.
 const SILENCE_LIMIT: Duration = Duration::from_secs(60);
 const FILE_LIMIT: Duration = Duration::from_secs(10 * 60);
@@ -29,23 +28,7 @@ pub struct Downloader {
 
 impl Downloader {
     pub fn new(servers: &[Uri], cache: Arc<Cache>, received_bytes: Arc<AtomicU64>) -> Self {
-        #[allow(
-            deprecated,
-            reason = "the other provider is far larger, and slow to build"
-        )]
-        let ciphers = rustls::crypto::ring::default_provider();
-        let tls = TlsConfig::builder()
-            .root_certs(RootCerts::PlatformVerifier)
-            .unversioned_rustls_crypto_provider(ciphers.into());
-        let config = ureq::Agent::config_builder()
-            .tls_config(tls.build())
-            .user_agent(concat!("profiler/", env!("CARGO_PKG_VERSION")))
-            .http_status_as_error(false)
-            // No host is contacted but those that were named.
-            .proxy(None)
-            .max_redirects(0)
-            .timeout_resolve(Some(CONNECT_LIMIT))
-            .timeout_connect(Some(CONNECT_LIMIT))
+        let config = crate::http::client(RootCerts::PlatformVerifier)
             .timeout_per_read(Some(SILENCE_LIMIT))
             .timeout_global(Some(FILE_LIMIT));
         Self {
