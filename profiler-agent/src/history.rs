@@ -1,18 +1,20 @@
 //! The thread that moves the collector's samples into windows. It owns both, and others ask it.
 
 use std::io;
+use std::sync::Arc;
 use std::sync::mpsc::{self, Receiver, RecvTimeoutError, SyncSender};
 use std::thread::{self, JoinHandle};
-use std::time::{Duration, SystemTime};
+use std::time::{Duration, Instant, SystemTime};
 
 use anyhow::{Result, ensure};
 use profiler_store::{
-    CappedSeries, ProfileType, Snapshot, Status, Store, WINDOW_NANOS, Weight, label, window_start,
+    CpuSeries, ProfileType, Snapshot, Status, Store, WINDOW_NANOS, Weight, window_start,
 };
 use tokio::sync::{oneshot, watch};
 
 use crate::collect::{Collector, Health};
 use crate::sys;
+use crate::throttling::{Throttled, Throttling};
 
 const QUEUE_LENGTH: usize = 256;
 /// How long a question waits for the collector.
@@ -26,16 +28,23 @@ pub fn now_unix_nanos() -> i64 {
 /// The running totals of the agent.
 pub struct Totals {
     pub health: Health,
-    pub services: CappedSeries,
     pub lost: Weight,
     pub store: Status,
+}
+
+/// The running totals of the profiled programs.
+pub struct Usage {
+    pub services: Vec<(Arc<str>, Weight)>,
+    /// By service and function.
+    pub functions: Vec<([Arc<str>; 2], Weight)>,
+    pub throttling: Vec<(Arc<str>, Throttled)>,
 }
 
 #[derive(Debug, thiserror::Error)]
 #[error("the collector is not answering")]
 pub struct Unavailable;
 
-type Question = Box<dyn FnOnce(&Keeper) + Send>;
+type Question = Box<dyn FnOnce(&mut Keeper) + Send>;
 
 /// A handle on the thread, which ends when the last handle is dropped or the collector fails.
 /// Either way it saves the open window.
@@ -49,14 +58,15 @@ impl History {
     pub fn start(
         collector: Collector,
         store: Store,
-        max_series: usize,
+        series: CpuSeries,
     ) -> io::Result<(Self, JoinHandle<Result<()>>)> {
         let (questions, queue) = mpsc::sync_channel(QUEUE_LENGTH);
         let (beat, heartbeat) = watch::channel(window_start(now_unix_nanos()));
         let keeper = Keeper {
+            throttling: Throttling::new(collector.residents.clone()),
             collector,
             store,
-            services: CappedSeries::new(label::SERVICE_NAME, max_series),
+            series,
             lost: Weight::default(),
         };
         let thread = thread::Builder::new().name("history".to_owned());
@@ -83,13 +93,18 @@ impl History {
 
     /// The totals, up to this moment.
     pub async fn totals(&self) -> Result<Totals, Unavailable> {
-        self.ask(Keeper::totals).await
+        self.ask(|keeper| keeper.totals()).await
     }
 
-    async fn ask<T: Send + 'static>(&self, read: fn(&Keeper) -> T) -> Result<T, Unavailable> {
+    /// All that `/metrics` shows, as of one moment.
+    pub async fn metrics(&self) -> Result<(Totals, Usage), Unavailable> {
+        self.ask(|keeper| (keeper.totals(), keeper.usage())).await
+    }
+
+    async fn ask<T: Send + 'static>(&self, read: fn(&mut Keeper) -> T) -> Result<T, Unavailable> {
         let (reply, answer) = oneshot::channel();
         // The asker may have given up by then.
-        let question = Box::new(move |keeper: &Keeper| drop(reply.send(read(keeper))));
+        let question = Box::new(move |keeper: &mut Keeper| drop(reply.send(read(keeper))));
         self.questions.try_send(question).map_err(|_| Unavailable)?;
         let answer = tokio::time::timeout(PATIENCE, answer).await;
         answer.ok().and_then(Result::ok).ok_or(Unavailable)
@@ -99,7 +114,8 @@ impl History {
 struct Keeper {
     collector: Collector,
     store: Store,
-    services: CappedSeries,
+    series: CpuSeries,
+    throttling: Throttling,
     lost: Weight,
 }
 
@@ -141,15 +157,25 @@ impl Keeper {
         if self.store.status().memory_bytes < held {
             sys::release_free_memory();
         }
-        self.services.add(&profile);
+        self.series.add(&profile);
         self.lost += profile.lost;
         Ok(profile.end_unix_nanos())
+    }
+
+    fn usage(&mut self) -> Usage {
+        let (services, functions) = (self.series.services(), self.series.functions());
+        Usage {
+            services: services.map(|(name, time)| (name.clone(), time)).collect(),
+            functions: functions
+                .map(|(names, time)| (names.map(Arc::clone), time))
+                .collect(),
+            throttling: self.throttling.update(&self.series, Instant::now()),
+        }
     }
 
     fn totals(&self) -> Totals {
         Totals {
             health: self.collector.health(),
-            services: self.services.clone(),
             lost: self.lost,
             store: self.store.status(),
         }

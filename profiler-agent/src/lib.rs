@@ -16,6 +16,7 @@ mod server;
 mod symbolize;
 mod sys;
 mod text;
+mod throttling;
 mod token;
 mod worker;
 

@@ -7,6 +7,7 @@ use std::process::ExitCode;
 use anyhow::{Result, anyhow};
 use clap::builder::BoolishValueParser;
 use clap::value_parser;
+use profiler_store::CpuSeries;
 
 use super::config::Configured;
 use super::runtime::{self, StopSignals};
@@ -61,7 +62,7 @@ pub struct Flags {
     #[command(flatten)]
     storage: StorageFlags,
 
-    /// The most series of CPU time in /metrics: further services are summed as `other`
+    /// The most services with series in /metrics: the others are summed as `other`
     #[arg(
         long,
         env = "PROFILER_MAX_SERIES",
@@ -70,6 +71,15 @@ pub struct Flags {
     )]
     #[arg(value_parser = value_parser!(u16).range(1..))]
     max_series: u16,
+
+    /// The most functions with a series in /metrics: the others are summed as `other`
+    #[arg(
+        long,
+        env = "PROFILER_MAX_FUNCTIONS",
+        value_name = "N",
+        default_value_t = 200
+    )]
+    max_functions: u16,
 
     #[command(flatten)]
     labels: LabelOptions,
@@ -122,7 +132,8 @@ pub fn run(args: Args) -> Result<ExitCode> {
         let collector = Collector::start(flags.settings())?;
         let access = flags.access.open(&flags.data_dir)?;
         let store = flags.storage.open(&flags.data_dir)?;
-        let (history, keeper) = History::start(collector, store, flags.max_series.into())?;
+        let series = CpuSeries::new(flags.max_series.into(), flags.max_functions.into());
+        let (history, keeper) = History::start(collector, store, series)?;
         let local = server::LocalSocket::bind(&flags.data_dir);
         flags.announce(listener.local_addr()?);
         tokio::select! {

@@ -31,6 +31,7 @@ use crate::labels::Labeller;
 use crate::process::procfs;
 use crate::symbolize::{Namer, OnProgress};
 use crate::sys;
+use crate::throttling::Residents;
 use crate::worker::{Usage, Worker};
 use health::Totals;
 use reader::{Control, Reader};
@@ -49,6 +50,7 @@ pub struct Collector {
     members: Option<Members>,
     period_nanos: u64,
     map_bytes: u64,
+    pub(crate) residents: Arc<Residents>,
 }
 
 impl Collector {
@@ -67,6 +69,7 @@ impl Collector {
         )?;
 
         let labeller = Labeller::new(settings.labels.clone())?;
+        let residents = labeller.residents.clone();
         let loaded = bpf::load(&settings)?;
         sys::release_code();
         let (rule_worker, name_worker) = (Worker::start()?, Worker::start()?);
@@ -103,6 +106,7 @@ impl Collector {
             members,
             period_nanos: settings.period_nanos(),
             map_bytes: loaded.map_bytes,
+            residents,
         })
     }
 

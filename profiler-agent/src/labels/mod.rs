@@ -21,6 +21,7 @@ use profiler_store::{Labels, Module, label};
 pub use options::LabelOptions;
 
 use crate::bpf::RawSample;
+use crate::throttling::{Residence, Residents};
 use cgroup::{Container, Placement};
 use kubernetes::Kubernetes;
 use runtimes::Runtimes;
@@ -53,6 +54,7 @@ pub struct Labeller {
     host: Labels,
     sources: Vec<Box<dyn Source>>,
     options: LabelOptions,
+    pub residents: Arc<Residents>,
 }
 
 /// What a process's labels are made from, and those made so far.
@@ -61,6 +63,7 @@ pub struct ProcessLabels {
     /// The sampler's token for `place`.
     pub placement: u32,
     place: Option<Box<Placement>>,
+    residence: Option<Residence>,
     executable: Option<Arc<Module>>,
     /// By the names of the process and the thread. `None` where a rule drops the samples.
     made: HashMap<[[u8; 16]; 2], Option<Arc<Labels>>>,
@@ -93,6 +96,7 @@ impl Labeller {
         let runtimes = Runtimes::start(move |container| files.read(container))?;
         sources.push(Box::new(runtimes));
         Ok(Self {
+            residents: Residents::under(&options.host_root).into(),
             host,
             sources,
             options,
@@ -110,6 +114,7 @@ impl Labeller {
         if record.has_cgroups != 0 && record.placement != process.placement {
             process.placement = record.placement;
             process.place = Some(Box::new(Placement::of(&sample.cgroups)));
+            process.residence = self.residents.locate(&sample.cgroups);
             process.made.clear();
         }
         if executable.is_some() {
@@ -133,6 +138,9 @@ impl Labeller {
         }
         let labels = self.discover(process, record);
         let labels = self.options.apply(labels).map(Arc::new);
+        if let Some(residence) = &mut process.residence {
+            (self.residents).note(residence, labels.as_deref(), process.made.is_empty());
+        }
         process.made.insert(names, labels.clone());
         labels
     }

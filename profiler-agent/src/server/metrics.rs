@@ -7,24 +7,29 @@ use axum::response::{IntoResponse, Response};
 use profiler_store::{Status, label};
 use prometheus::{CounterVec, GaugeVec, Opts, Registry, Result, TEXT_FORMAT, TextEncoder};
 
+use super::Access;
 use crate::collect::Health;
-use crate::history::{History, Totals};
+use crate::history::{History, Totals, Usage};
+use crate::throttling::Throttled;
 
-pub async fn scrape(State(history): State<History>) -> Response {
-    match history.totals().await.map(|totals| render(&totals)) {
+pub async fn scrape(State((history, access)): State<(History, Access)>) -> Response {
+    let is_stale = access.borrow().is_stale;
+    let metrics = history.metrics().await;
+    match metrics.map(|(totals, usage)| render(&totals, &usage, is_stale)) {
         Ok(Ok(text)) => ([(CONTENT_TYPE, TEXT_FORMAT)], text).into_response(),
         Ok(Err(error)) => (StatusCode::INTERNAL_SERVER_ERROR, format!("{error}\n")).into_response(),
         Err(error) => (StatusCode::SERVICE_UNAVAILABLE, format!("{error}\n")).into_response(),
     }
 }
 
-fn render(totals: &Totals) -> Result<String> {
+fn render(totals: &Totals, usage: &Usage, credentials_are_stale: bool) -> Result<String> {
     let page = Page(Registry::new());
-    page.counters(
-        "profiler_cpu_seconds_total",
-        "Sampled CPU time by service. Services beyond the cap on series are in `other`.",
-        label::SERVICE_NAME,
-        (totals.services.iter()).map(|(service, weight)| (service, weight.seconds())),
+    add_usage(&page, usage)?;
+    add_throttling(&page, usage)?;
+    page.gauge(
+        "profiler_credentials_stale",
+        "1 while a token or certificate file holds a replacement that cannot be used.",
+        credentials_are_stale.into(),
     )?;
     page.counter(
         "profiler_lost_cpu_seconds_total",
@@ -41,6 +46,45 @@ fn render(totals: &Totals) -> Result<String> {
         [(env!("CARGO_PKG_VERSION"), 1.0)],
     )?;
     TextEncoder::new().encode_to_string(&page.0.gather())
+}
+
+fn add_usage(page: &Page, usage: &Usage) -> Result<()> {
+    page.counters(
+        "profiler_cpu_seconds_total",
+        "Sampled CPU time by service. Services beyond the cap on series are in `other`.",
+        label::SERVICE_NAME,
+        (usage.services.iter()).map(|(service, weight)| (&**service, weight.seconds())),
+    )?;
+    page.counters_by(
+        "profiler_function_cpu_seconds_total",
+        "Sampled self time of hot functions. The rest of each service's time is in `other`.",
+        [label::SERVICE_NAME, "function"],
+        (usage.functions.iter())
+            .map(|([service, function], weight)| ([&**service, function], weight.seconds())),
+    )
+}
+
+fn add_throttling(page: &Page, usage: &Usage) -> Result<()> {
+    let add = |name, help, value: fn(&Throttled) -> f64| {
+        let series = usage.throttling.iter();
+        let series = series.map(|(service, total)| (&**service, value(total)));
+        page.counters(name, help, label::SERVICE_NAME, series)
+    };
+    add(
+        "profiler_cpu_throttled_seconds_total",
+        "Time that a cgroup's CPU limit held the service back, summed over CPUs.",
+        |total| total.nanos as f64 / 1e9,
+    )?;
+    add(
+        "profiler_cpu_periods_total",
+        "Periods of that limit in which there was work to do.",
+        |total| total.periods as f64,
+    )?;
+    add(
+        "profiler_cpu_throttled_periods_total",
+        "Periods in which that limit was reached.",
+        |total| total.throttled_periods as f64,
+    )
 }
 
 fn add_store(page: &Page, store: &Status) -> Result<()> {
@@ -163,9 +207,20 @@ impl Page {
         label: &str,
         series: impl IntoIterator<Item = (&'a str, f64)>,
     ) -> Result<()> {
-        let counters = CounterVec::new(Opts::new(name, help), &[label])?;
-        for (key, value) in series {
-            counters.with_label_values(&[key]).inc_by(value);
+        let series = series.into_iter().map(|(key, value)| ([key], value));
+        self.counters_by(name, help, [label], series)
+    }
+
+    fn counters_by<'a, const N: usize>(
+        &self,
+        name: &str,
+        help: &str,
+        labels: [&str; N],
+        series: impl IntoIterator<Item = ([&'a str; N], f64)>,
+    ) -> Result<()> {
+        let counters = CounterVec::new(Opts::new(name, help), &labels)?;
+        for (keys, value) in series {
+            counters.with_label_values(&keys).inc_by(value);
         }
         self.0.register(Box::new(counters))
     }

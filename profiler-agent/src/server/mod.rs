@@ -35,7 +35,8 @@ pub async fn serve(
     access: Access,
 ) -> Result<()> {
     let (open, watchdog) = health::routes(history.heartbeat());
-    let guarded = guarded_routes(history)?.layer(from_fn_with_state(access.clone(), auth::guard));
+    let guarded =
+        guarded_routes(history, &access)?.layer(from_fn_with_state(access.clone(), auth::guard));
     // Whatever is not listed as open needs the token.
     let router = open.fallback_service(guarded);
     tokio::select! {
@@ -45,7 +46,7 @@ pub async fn serve(
     }
 }
 
-fn guarded_routes(history: History) -> Result<Router> {
+fn guarded_routes(history: History, access: &Access) -> Result<Router> {
     let reflection = || {
         tonic_reflection::server::Builder::configure()
             .register_encoded_file_descriptor_set(api::DESCRIPTORS)
@@ -55,7 +56,10 @@ fn guarded_routes(history: History) -> Result<Router> {
         .add_service(reflection().build_v1()?)
         .add_service(reflection().build_v1alpha()?)
         .into_axum_router()
-        .route("/metrics", get(metrics::scrape).with_state(history));
+        .route(
+            "/metrics",
+            get(metrics::scrape).with_state((history, access.clone())),
+        );
     // gRPC clients read this status as UNIMPLEMENTED.
     let hint = "Not found. This port serves gRPC, /metrics and /healthz.\n";
     Ok(router.fallback((StatusCode::NOT_FOUND, hint)))
