@@ -23,7 +23,7 @@ const LOADER: &str = match cfg!(target_arch = "x86_64") {
 };
 
 /// A fresh cgroup, which is removed with all that is below it.
-struct Tree(PathBuf);
+pub struct Tree(pub PathBuf);
 
 impl Tree {
     /// One for each version of cgroups that the machine has. A guest has both.
@@ -60,7 +60,7 @@ impl Tree {
         Self::in_each_version().swap_remove(0)
     }
 
-    fn add(&self, cgroup: &str, pid: u32) {
+    pub fn add(&self, cgroup: &str, pid: u32) {
         fs::create_dir_all(self.0.join(cgroup)).unwrap();
         fs::write(self.0.join(cgroup).join("cgroup.procs"), pid.to_string()).unwrap();
     }

@@ -14,6 +14,7 @@ mod go;
 mod labels;
 mod lifecycle;
 mod machine;
+mod monitoring;
 mod names;
 mod readers;
 mod real_programs;

@@ -102,6 +102,7 @@ fn install_real_programs() -> Result<()> {
     install::redis_server()?;
     install::service_program("nginx", "nginx")?;
     install::service_program("postgres", "postgresql(-client)?-[0-9]+")?;
+    install::service_program("prometheus", "prometheus")?;
     install::service_program("promtool", "prometheus|promtool")?;
     // These releases still build with Debian 12's Go.
     install::go_program(
