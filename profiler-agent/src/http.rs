@@ -10,14 +10,9 @@ const CONNECT_LIMIT: Duration = Duration::from_secs(10);
 
 /// A client that trusts `roots`, and for which no status is an error.
 pub fn client(roots: RootCerts) -> ConfigBuilder<AgentScope> {
-    #[allow(
-        deprecated,
-        reason = "the other provider is far larger, and slow to build"
-    )]
-    let ciphers = rustls::crypto::ring::default_provider();
     let tls = TlsConfig::builder()
         .root_certs(roots)
-        .unversioned_rustls_crypto_provider(ciphers.into());
+        .unversioned_rustls_crypto_provider(crate::pem::provider().into());
     ureq::Agent::config_builder()
         .tls_config(tls.build())
         .user_agent(concat!("profiler/", env!("CARGO_PKG_VERSION")))

@@ -78,7 +78,7 @@ fn check_leaf(leaf: &CertificateDer) -> Result<()> {
 }
 
 /// At least one.
-fn certificates(file: &TextFile) -> Result<Vec<CertificateDer<'static>>> {
+pub fn certificates(file: &TextFile) -> Result<Vec<CertificateDer<'static>>> {
     let all: Result<Vec<_>, _> = CertificateDer::pem_slice_iter(tidy(file).as_bytes()).collect();
     all.and_then(|all| match all.is_empty() {
         true => Err(pem::Error::NoItemsFound),

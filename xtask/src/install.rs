@@ -136,15 +136,46 @@ pub fn go_program(program: &str, go_package: &str) -> Result<()> {
         return Ok(());
     }
     if is_present("micromamba")? {
-        let prefix = tools().join(program);
-        conda_forge(program, &prefix)?;
-        return expose(&prefix.join("bin").join(program));
+        return conda_program(program, program);
     }
     go()?;
     Command::new("go")
         .args(["install", go_package])
         .env("GOBIN", tools().join("bin"))
         .run()
+}
+
+/// The programs that check the Helm chart and the Compose file, on the one architecture for which
+/// every mirror of conda-forge has them. Returns whether this is it.
+pub fn cluster_programs() -> Result<bool> {
+    if !cfg!(target_arch = "x86_64") {
+        eprintln!("NOT RUN: the checks of Kubernetes and Compose need an x86-64 host");
+        return Ok(false);
+    }
+    for (program, package) in [
+        ("docker-compose", "docker-compose"),
+        ("etcd", "etcd"),
+        ("helm", "kubernetes-helm"),
+        ("kube-apiserver", "kubernetes-server"),
+        ("kube-controller-manager", "kubernetes-server"),
+        ("kubectl", "kubernetes-client"),
+    ] {
+        conda_program(program, package)?;
+    }
+    Ok(true)
+}
+
+fn conda_program(program: &str, package: &str) -> Result<()> {
+    if is_present(program)? {
+        return Ok(());
+    }
+    let prefix = tools().join(package);
+    let installed = prefix.join("bin").join(program);
+    if !installed.exists() {
+        conda_forge(package, &prefix)
+            .with_context(|| format!("install {program}, or micromamba to fetch it"))?;
+    }
+    expose(&installed)
 }
 
 pub fn go() -> Result<()> {

@@ -1,5 +1,8 @@
 //! Labels, from real cgroups.
 
+mod cluster;
+mod host_only;
+
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
 use std::path::{Path, PathBuf};

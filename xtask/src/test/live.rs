@@ -99,6 +99,7 @@ fn install_real_programs() -> Result<()> {
         "util-linux",
         "xz-utils",
     ])?;
+    install::cluster_programs()?;
     install::redis_server()?;
     install::service_program("nginx", "nginx")?;
     install::service_program("postgres", "postgresql(-client)?-[0-9]+")?;

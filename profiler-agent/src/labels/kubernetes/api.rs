@@ -1,16 +1,17 @@
 //! The two requests that are made of the API server: list a node's pods, and watch them.
 
-use std::fs;
 use std::io::{BufRead, BufReader};
 use std::time::Duration;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Result, bail};
 use serde::Deserialize;
-use ureq::tls::{PemItem, RootCerts, parse_pem};
+use ureq::tls::Certificate;
 
 use super::options::Settings;
 use super::pod::{Metadata, Pod};
+use crate::text::TextFile;
 use crate::token::Token;
+use crate::{http, pem};
 
 const LIST_LIMIT: Duration = Duration::from_secs(60);
 /// The server ends a watch after this long. That bounds how long a dead connection goes unnoticed.
@@ -51,23 +52,10 @@ pub struct Status {
 impl<'a> Api<'a> {
     /// Reads the credentials, and contacts nobody.
     pub fn new(settings: &'a Settings) -> Result<Self> {
-        let path = settings.credentials.join("ca.crt");
-        let roots = || {
-            let mut roots = Vec::new();
-            for item in parse_pem(
-                fs::read_to_string(&path)?
-                    .trim_start_matches('\u{feff}')
-                    .as_bytes(),
-            ) {
-                if let PemItem::Certificate(certificate) = item? {
-                    roots.push(certificate);
-                }
-            }
-            ensure!(!roots.is_empty(), "it holds no certificate in PEM");
-            Ok(RootCerts::from(roots))
-        };
-        let roots = roots().with_context(|| format!("cannot read {}", path.display()))?;
-        let http = crate::http::client(roots).build().into();
+        let authorities =
+            pem::certificates(&TextFile::read(&settings.credentials.join("ca.crt"))?)?;
+        let roots = (authorities.iter()).map(|der| Certificate::from_der(der).to_owned());
+        let http = http::client(roots.into()).build().into();
         let api = Self { http, settings };
         api.token().map(|_| api)
     }

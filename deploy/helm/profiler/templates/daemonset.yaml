@@ -1,0 +1,164 @@
+{{- $tls := .Values.tls }}
+{{- if and $tls.clientCaSecretName (not $tls.secretName) }}
+{{- fail "tls.clientCaSecretName needs tls.secretName" }}
+{{- end }}
+{{- $repository := required "set image.repository to where you pushed the image that deploy/Dockerfile builds" .Values.image.repository }}
+apiVersion: apps/v1
+kind: DaemonSet
+metadata:
+  {{- include "profiler.metadata" . | nindent 2 }}
+spec:
+  selector:
+    matchLabels:
+      {{- include "profiler.selector" . | nindent 6 }}
+  updateStrategy:
+    rollingUpdate:
+      # Two agents cannot share a history.
+      maxSurge: 0
+      maxUnavailable: 10%
+  template:
+    metadata:
+      labels:
+        {{- include "profiler.labels" . | nindent 8 }}
+        {{- with .Values.podLabels }}
+        {{- toYaml . | nindent 8 }}
+        {{- end }}
+      annotations: {{ toJson .Values.podAnnotations }}
+    spec:
+      serviceAccountName: {{ include "profiler.name" . }}
+      hostPID: true
+      # A Service called profiler would add PROFILER_* variables, which the agent takes as flags.
+      enableServiceLinks: false
+      nodeSelector: {{ toJson .Values.nodeSelector }}
+      tolerations: {{ toJson .Values.tolerations }}
+      affinity: {{ toJson .Values.affinity }}
+      {{- with .Values.priorityClassName }}
+      priorityClassName: {{ quote . }}
+      {{- end }}
+      {{- with .Values.image.pullSecrets }}
+      imagePullSecrets:
+        {{- range . }}
+        - name: {{ quote . }}
+        {{- end }}
+      {{- end }}
+      containers:
+        - name: agent
+          image: {{ printf "%s:%s" $repository (.Values.image.tag | default .Chart.AppVersion) | quote }}
+          imagePullPolicy: {{ .Values.image.pullPolicy }}
+          args:
+            - agent
+            - --listen={{ .Values.listen.address }}:{{ .Values.listen.port }}
+            - --frequency={{ .Values.frequency }}
+            - --retention={{ .Values.history.retention }}
+            - --retention-size={{ .Values.history.size }}
+            - --host-root=/proc/1/root
+            - --query-token-file=/etc/profiler/tokens/query
+            - --metrics-token-file=/etc/profiler/tokens/metrics
+            {{- if $tls.secretName }}
+            - --tls-cert=/etc/profiler/tls/tls.crt
+            - --tls-key=/etc/profiler/tls/tls.key
+            {{- else }}
+            - --allow-plaintext
+            {{- end }}
+            {{- if $tls.clientCaSecretName }}
+            - --tls-client-ca=/etc/profiler/clients/ca.crt
+            {{- end }}
+            {{- range .Values.podLabelKeys }}
+            - {{ print "--pod-label=" . | quote }}
+            {{- end }}
+            {{- range .Values.extraArgs }}
+            - {{ quote . }}
+            {{- end }}
+          env:
+            - name: PROFILER_KUBERNETES_NODE
+              valueFrom:
+                fieldRef:
+                  fieldPath: spec.nodeName
+            {{- with .Values.extraEnv }}
+            {{- toYaml . | nindent 12 }}
+            {{- end }}
+          ports:
+            - name: http
+              containerPort: {{ .Values.listen.port }}
+          startupProbe:
+            {{- include "profiler.probe" . | nindent 12 }}
+            periodSeconds: 2
+            failureThreshold: 90
+          readinessProbe:
+            {{- include "profiler.probe" . | nindent 12 }}
+          livenessProbe:
+            {{- include "profiler.probe" . | nindent 12 }}
+            periodSeconds: 30
+          resources: {{ toJson .Values.resources }}
+          securityContext:
+            runAsUser: 0
+            runAsGroup: 0
+            readOnlyRootFilesystem: true
+            allowPrivilegeEscalation: false
+            capabilities:
+              drop: [ALL]
+              add:
+                {{- if .Values.sysAdmin }}
+                - SYS_ADMIN
+                {{- else }}
+                - BPF
+                - PERFMON
+                - CHECKPOINT_RESTORE
+                {{- end }}
+                - SYS_PTRACE
+                - DAC_READ_SEARCH
+                - SETUID
+                - SETGID
+                - KILL
+                - SYS_NICE
+            # The runtimes' own policies keep a container from the host's processes, and some of
+            # them from BPF. The workers, which parse the files, have a strict filter of their own.
+            appArmorProfile:
+              type: Unconfined
+            seccompProfile:
+              type: Unconfined
+            seLinuxOptions:
+              type: spc_t
+          volumeMounts:
+            - name: history
+              mountPath: /var/lib/profiler
+            - name: tokens
+              mountPath: /etc/profiler/tokens
+              readOnly: true
+            {{- if $tls.secretName }}
+            - name: tls
+              mountPath: /etc/profiler/tls
+              readOnly: true
+            {{- end }}
+            {{- if $tls.clientCaSecretName }}
+            - name: clients
+              mountPath: /etc/profiler/clients
+              readOnly: true
+            {{- end }}
+            {{- with .Values.extraVolumeMounts }}
+            {{- toYaml . | nindent 12 }}
+            {{- end }}
+      volumes:
+        - name: history
+          hostPath:
+            path: {{ .Values.history.hostPath | default (printf "/var/lib/profiler-pods/%s/%s" .Release.Namespace .Release.Name) | quote }}
+            type: DirectoryOrCreate
+        - name: tokens
+          secret:
+            secretName: {{ include "profiler.tokenSecret" . }}
+            defaultMode: 256
+        {{- with $tls.secretName }}
+        - name: tls
+          secret:
+            secretName: {{ quote . }}
+            defaultMode: 256
+        {{- end }}
+        {{- with $tls.clientCaSecretName }}
+        - name: clients
+          secret:
+            secretName: {{ quote . }}
+            items: [{ key: ca.crt, path: ca.crt }]
+        {{- end }}
+        {{- with .Values.extraVolumes }}
+        {{- toYaml . | nindent 8 }}
+        {{- end }}

@@ -1,0 +1,73 @@
+image:
+  # Required: where you pushed the image that deploy/Dockerfile builds.
+  repository: ""
+  # The default is the chart's appVersion.
+  tag: ""
+  pullPolicy: IfNotPresent
+  # Names of Secrets.
+  pullSecrets: []
+
+# Samples a second on each CPU.
+frequency: 19
+
+# Keys of pod labels that samples get too: `team` becomes `label_team`.
+podLabelKeys: []
+
+# Any other flags of `profiler agent`, as in ["--label=cluster=eu-1"].
+extraArgs: []
+extraEnv: []
+extraVolumes: []
+extraVolumeMounts: []
+
+history:
+  # A folder on each node, which outlives the pod and the release.
+  # The default is /var/lib/profiler-pods/NAMESPACE/RELEASE.
+  hostPath: ""
+  retention: 14d
+  size: 1GiB
+
+# In a cluster that has only IPv6, the address is "[::]".
+listen:
+  address: 0.0.0.0
+  port: 4747
+
+tokens:
+  # A Secret with the keys `query` and `metrics`. Without one, the chart makes random tokens, which
+  # `helm upgrade` keeps. Give one if manifests come from `helm template`, as in Argo CD.
+  existingSecret: ""
+
+tls:
+  # A Secret with tls.crt and tls.key. Without one, the pod network carries plain text.
+  secretName: ""
+  # A Secret with ca.crt. Clients then need a certificate that it signed.
+  clientCaSecretName: ""
+
+# Debian's and Ubuntu's kernels ask for SYS_ADMIN while kernel.perf_event_paranoid is above 2, which
+# is their default. On other nodes turn this off, for BPF, PERFMON and CHECKPOINT_RESTORE instead.
+sysAdmin: true
+
+# The limit has room for one worker at its cap of 512 MiB. A CPU limit would cost samples.
+resources:
+  requests:
+    cpu: 20m
+    memory: 96Mi
+  limits:
+    memory: 768Mi
+
+podMonitor:
+  # true, false, or auto: wherever the Prometheus Operator is installed.
+  enabled: auto
+  interval: 30s
+  # For the podMonitorSelector of your Prometheus.
+  labels: {}
+  # With TLS: the Operator's `ca` and `serverName`, and for mutual TLS its `cert` and `keySecret`.
+  tlsConfig: {}
+
+nodeSelector:
+  kubernetes.io/os: linux
+tolerations:
+  - operator: Exists
+affinity: {}
+priorityClassName: ""
+podAnnotations: {}
+podLabels: {}
