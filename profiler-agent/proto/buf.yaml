@@ -4,3 +4,7 @@ lint:
     - DEFAULT
     - COMMENTS
   service_suffix: Profiler
+  # Others chose the names in these.
+  ignore:
+    - otlp
+    - pyroscope

@@ -1,9 +1,9 @@
 //! The answers that are drawn: flame graphs, pprof files and time series.
 
 use foldhash::HashMap;
-use profiler_store::Weight;
 use profiler_store::format::Format;
 use profiler_store::query::{FlameGraph, FlameNode, Timeline, TimelineError, merged_profile};
+use profiler_store::{Coverage, Selection, Weight};
 use prost::Message;
 use tonic::Status;
 
@@ -81,6 +81,25 @@ impl api::PprofRequest {
     }
 }
 
+impl Context<'_> {
+    pub fn timeline(
+        &self,
+        selection: &Selection,
+        step_nanos: Option<i64>,
+        group_by: &[&str],
+    ) -> Result<(Timeline, Coverage), Status> {
+        if group_by.len() > MAX_GROUP_LABELS {
+            let problem = format!("it may name at most {MAX_GROUP_LABELS} labels");
+            return Err(invalid("group_by", problem));
+        }
+        let found = Timeline::query(self.source, selection, step_nanos, group_by, self.budget);
+        found.map_err(|error| match error {
+            TimelineError::Query(error) => failed(error),
+            TimelineError::TooManyPoints(_) => invalid("step", error),
+        })
+    }
+}
+
 impl Question for api::TimeSeriesRequest {
     const METHOD: &str = "TimeSeries";
     type Answer = api::TimeSeriesResponse;
@@ -93,16 +112,8 @@ impl Question for api::TimeSeriesRequest {
         if step.is_some_and(|step| step <= 0) {
             return Err(invalid("step", "it must be longer than zero"));
         }
-        if self.group_by.len() > MAX_GROUP_LABELS {
-            let problem = format!("it may name at most {MAX_GROUP_LABELS} labels");
-            return Err(invalid("group_by", problem));
-        }
         let group_by: Vec<&str> = self.group_by.iter().map(String::as_str).collect();
-        let found = Timeline::query(context.source, &selection, step, &group_by, context.budget);
-        let (timeline, coverage) = found.map_err(|error| match error {
-            TimelineError::Query(error) => failed(error),
-            TimelineError::TooManyPoints(_) => invalid("step", error),
-        })?;
+        let (timeline, coverage) = context.timeline(&selection, step, &group_by)?;
 
         let steps = (0..)
             .zip(&timeline.steps)

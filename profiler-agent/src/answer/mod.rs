@@ -16,7 +16,7 @@ use prost::Message;
 use tonic::{Code, Status};
 
 pub use diff::diff;
-pub use request::DEFAULT_RANGE_NANOS;
+pub use request::{DEFAULT_RANGE_NANOS, invalid};
 
 use crate::api;
 use crate::history::now_unix_nanos;

@@ -52,7 +52,7 @@ impl Context<'_> {
             filter: StackFilter {
                 focus: pattern("focus", &request.focus)?,
                 ignore: pattern("ignore", &request.ignore)?,
-                function: None,
+                ..StackFilter::default()
             },
             ..Selection::default()
         };

@@ -137,7 +137,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
         let local = server::LocalSocket::bind(&flags.data_dir);
         flags.announce(listener.local_addr()?);
         tokio::select! {
-            served = server::serve(listener, local, history, access) => served?,
+            served = server::serve(listener, local, history, access, &flags.data_dir) => served?,
             () = stop.received() => log::info!("Stopping"),
         }
         Ok(keeper)

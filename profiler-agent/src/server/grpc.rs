@@ -10,15 +10,14 @@ use crate::api::{
     self,
     profiler_server::{Profiler, ProfilerServer},
 };
-use crate::history::History;
 
-const MAX_REQUEST_BYTES: usize = 64 << 10;
+pub const MAX_REQUEST_BYTES: usize = 64 << 10;
 
-type Reply<T> = Result<Response<T>, Status>;
+pub type Reply<T> = Result<Response<T>, Status>;
 
-pub fn service(history: History) -> ProfilerServer<Service> {
+pub fn service(queries: Queries) -> ProfilerServer<Service> {
     let service = Service {
-        queries: Queries::new(history),
+        queries,
         watchers: Watchers::new(),
     };
     ProfilerServer::new(service).max_decoding_message_size(MAX_REQUEST_BYTES)

@@ -1,21 +1,25 @@
-//! One port for gRPC, `/metrics` and health checks: thin adapters over the history.
+//! One port for gRPC, Connect, `/metrics` and health checks: thin adapters over the history.
 
 mod access;
 mod auth;
+mod connect;
 mod connections;
 mod grpc;
 mod health;
 mod local;
 mod metrics;
+mod pyroscope;
 mod queries;
 mod rotation;
 mod tls;
 mod watch;
 
+use std::path::Path;
+
 use anyhow::Result;
 use axum::Router;
 use axum::http::StatusCode;
-use axum::middleware::from_fn_with_state;
+use axum::middleware::{from_fn, from_fn_with_state};
 use axum::routing::get;
 use tokio::net::TcpListener;
 use tonic::service::Routes;
@@ -33,10 +37,11 @@ pub async fn serve(
     local: Option<LocalSocket>,
     history: History,
     access: Access,
+    data_dir: &Path,
 ) -> Result<()> {
     let (open, watchdog) = health::routes(history.heartbeat());
-    let guarded =
-        guarded_routes(history, &access)?.layer(from_fn_with_state(access.clone(), auth::guard));
+    let guarded = guarded_routes(history, &access, data_dir)?
+        .layer(from_fn_with_state(access.clone(), auth::guard));
     // Whatever is not listed as open needs the token.
     let router = open.fallback_service(guarded);
     tokio::select! {
@@ -46,21 +51,25 @@ pub async fn serve(
     }
 }
 
-fn guarded_routes(history: History, access: &Access) -> Result<Router> {
+fn guarded_routes(history: History, access: &Access, data_dir: &Path) -> Result<Router> {
     let reflection = || {
         tonic_reflection::server::Builder::configure()
             .register_encoded_file_descriptor_set(api::DESCRIPTORS)
             .register_encoded_file_descriptor_set(tonic_health::pb::FILE_DESCRIPTOR_SET)
     };
-    let router = Routes::new(grpc::service(history.clone()))
+    let queries = queries::Queries::new(history.clone());
+    let services = Routes::new(grpc::service(queries.clone()));
+    let router = pyroscope::add_services(services, queries.clone(), data_dir)
         .add_service(reflection().build_v1()?)
         .add_service(reflection().build_v1alpha()?)
         .into_axum_router()
+        .merge(pyroscope::routes(queries))
         .route(
             "/metrics",
             get(metrics::scrape).with_state((history, access.clone())),
         );
     // gRPC clients read this status as UNIMPLEMENTED.
-    let hint = "Not found. This port serves gRPC, /metrics and /healthz.\n";
-    Ok(router.fallback((StatusCode::NOT_FOUND, hint)))
+    let hint = "Not found. This port serves gRPC, Connect, /metrics and /healthz.\n";
+    let router = router.fallback((StatusCode::NOT_FOUND, hint));
+    Ok(router.layer(from_fn(connect::translate)))
 }

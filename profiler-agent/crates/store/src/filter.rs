@@ -40,11 +40,14 @@ pub struct StackFilter {
     pub ignore: Option<FunctionPattern>,
     /// A function of the stack must have exactly this name.
     pub function: Option<String>,
+    /// The stack must begin with exactly these names, from its root, as a flame graph shows it.
+    pub root: Vec<String>,
 }
 
 impl StackFilter {
     pub(crate) fn keeps_all(&self) -> bool {
-        self.focus.is_none() && self.ignore.is_none() && self.function.is_none()
+        let names_none = self.function.is_none() && self.root.is_empty();
+        self.focus.is_none() && self.ignore.is_none() && names_none
     }
 
     /// A bit for each condition that `name` meets. A stack has the union of its functions' marks.

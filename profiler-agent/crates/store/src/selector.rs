@@ -40,14 +40,32 @@ pub struct SelectorError {
 impl Selector {
     /// An absent label matches as the empty string.
     pub fn matches(&self, labels: &Labels) -> bool {
-        self.matchers.iter().all(|matcher| {
-            let value = matcher.value_in(labels);
-            let found = match &matcher.pattern {
-                Pattern::Text(text) => text == value,
-                Pattern::Regex(regex) => regex.is_match(value),
-            };
-            found != matcher.negated
-        })
+        self.matchers.iter().all(|matcher| matcher.matches(labels))
+    }
+
+    /// Adds the matchers of `other`.
+    pub fn and(&mut self, mut other: Self) -> Result<()> {
+        self.matchers.append(&mut other.matchers);
+        match self.matchers.len() {
+            ..=MAX_MATCHERS => Ok(()),
+            _ => Err(SelectorError {
+                column: 1,
+                problem: format!("with the others, it has more than {MAX_MATCHERS} matchers"),
+            }),
+        }
+    }
+
+    /// Makes the matchers on the label `old` look at `new`.
+    pub fn rename(&mut self, old: &str, new: &str) {
+        let on_old = self.matchers.iter_mut().filter(|m| m.name == old);
+        on_old.for_each(|matcher| matcher.name = new.to_owned());
+    }
+
+    /// What is left to check of sets that all have the labels `known`. `None` if those fail.
+    pub fn given(&self, known: &Labels) -> Option<Self> {
+        let all = self.matchers.iter().cloned();
+        let (settled, matchers): (Vec<_>, _) = all.partition(|m| known.contains_key(&*m.name));
+        (settled.iter().all(|matcher| matcher.matches(known))).then_some(Self { matchers })
     }
 
     /// What each group of each `=~` matches, from left to right. Empty for one that does not.
@@ -65,6 +83,15 @@ impl Selector {
 }
 
 impl Matcher {
+    fn matches(&self, labels: &Labels) -> bool {
+        let value = self.value_in(labels);
+        let found = match &self.pattern {
+            Pattern::Text(text) => text == value,
+            Pattern::Regex(regex) => regex.is_match(value),
+        };
+        found != self.negated
+    }
+
     fn value_in<'a>(&self, labels: &'a Labels) -> &'a str {
         labels.get(&*self.name).map_or("", |value| value)
     }

@@ -106,6 +106,39 @@ impl Stacks {
     }
 }
 
+impl Location {
+    /// With a frame `module+0xADDRESS` if it has none, for readers that would show nothing.
+    pub fn with_name(self: &Arc<Self>) -> Arc<Self> {
+        if !self.frames.is_empty() {
+            return self.clone();
+        }
+        let name = unnamed_call(&self.module.path, self.space, self.address);
+        Arc::new(Self {
+            frames: Self::stand_in(&name).frames,
+            ..Self::clone(self)
+        })
+    }
+
+    /// A frame that is no instruction of any module, such as that of a truncation.
+    pub fn stand_in(name: &str) -> Self {
+        Self {
+            space: Space::User,
+            module: Arc::new(Module {
+                path: "".into(),
+                build_id: None,
+            }),
+            address: 0,
+            frames: vec![Frame {
+                function: name.into(),
+                file: None,
+                line: 0,
+                start_line: 0,
+                origin: Origin::Physical,
+            }],
+        }
+    }
+}
+
 /// What a location without a name is called.
 pub(crate) fn unnamed_call(path: &str, space: Space, address: u64) -> Cow<'_, str> {
     let module = Module::name_of(path);

@@ -12,8 +12,9 @@ use std::io::{self, Write};
 use std::path::Path;
 use std::str::FromStr;
 
-pub use pprof::{MAX_PPROF_BYTES, PprofError, read_pprof};
+pub use pprof::{MAX_PPROF_BYTES, PprofError, encode_pprof, read_pprof};
 pub use table::write_table;
+pub(crate) use text::truncation_reason;
 pub use text::{origin_suffix, printable, truncation_frame};
 
 use crate::{HotFunctions, Profile};

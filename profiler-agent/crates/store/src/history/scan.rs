@@ -7,6 +7,7 @@ use std::sync::Arc;
 use super::dictionary::{Code, Keys};
 use super::part::{Part, Slot};
 use super::rows::EntryRow;
+use crate::format::truncation_reason;
 use crate::selection::align;
 use crate::{Budget, Coverage, Labels, QueryError, Selection, StackFilter, Step, Weight};
 
@@ -67,8 +68,11 @@ impl<'a> Scan<'a> {
             let wanted = keys.entries.iter().zip(&selected).filter(|(_, is)| **is);
             let code = code.insert(part.code(wanted.map(|(entry, _)| entry))?);
             let marks = mark_stacks(code, &selection.filter, budget)?;
+            let has_root = match_root(code, &selection.filter.root);
             for (entry, selected) in keys.entries.iter().zip(&mut selected) {
-                *selected = *selected && selection.filter.keeps(marks[entry.stack as usize]);
+                *selected = *selected
+                    && selection.filter.keeps(marks[entry.stack as usize])
+                    && has_root(entry);
             }
         }
         Ok(Self {
@@ -172,4 +176,32 @@ fn mark_stacks(code: &Code, filter: &StackFilter, budget: &Budget) -> Result<Vec
         of_stacks.push(of_locations[stack.location as usize] | of_stacks[stack.caller as usize]);
     }
     Ok(of_stacks)
+}
+
+/// Tells whether an entry's stack begins with `names`, of which the first may be a truncation's.
+fn match_root(code: &Code, names: &[String]) -> impl Fn(&EntryRow) -> bool {
+    let reason = names.first().and_then(|name| truncation_reason(name));
+    let calls = &names[usize::from(reason.is_some())..];
+    // For each stack, the names that have yet to come, or `None` after a wrong one.
+    let mut left = vec![Some(calls)];
+    for stack in code.stacks.iter().skip(1).take_while(|_| !names.is_empty()) {
+        left.push(left[stack.caller as usize].and_then(|wanted| {
+            if wanted.is_empty() {
+                return Some(wanted);
+            }
+            let location = &code.locations[stack.location as usize];
+            let frames = code.frames_at(location);
+            let mut found = Vec::from_iter(frames.map(|f| code.symbols.get(f.function).into()));
+            if found.is_empty() {
+                found.push(code.unnamed(location));
+            }
+            let agree = found.iter().rev().zip(wanted).all(|(a, b)| a == b);
+            agree.then(|| wanted.get(found.len()..).unwrap_or_default())
+        }));
+    }
+    move |entry| {
+        names.is_empty()
+            || code.symbols.get(entry.truncated) == reason.unwrap_or_default()
+                && left[entry.stack as usize].is_some_and(<[_]>::is_empty)
+    }
 }

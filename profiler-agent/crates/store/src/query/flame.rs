@@ -82,6 +82,14 @@ impl FlameGraph {
         self.nodes.len()
     }
 
+    /// Every node, with its own time. Each but the root has a call, and the position of its parent.
+    pub fn nodes(&self) -> impl Iterator<Item = (Option<(usize, &Call)>, Weight)> {
+        self.nodes.iter().enumerate().map(|(at, node)| {
+            let place = (at > 0).then(|| (node.parent as usize, &self.calls[node.call as usize]));
+            (place, node.self_weight)
+        })
+    }
+
     /// The root and the heaviest other nodes, `limit` in all: depth first, and siblings by name.
     pub fn heaviest(&self, limit: usize) -> Vec<FlameNode<'_>> {
         let node = |at: u32| &self.nodes[at as usize];

@@ -101,6 +101,7 @@ impl<'a> Case<'a> {
                     focus: names[0].map(|name| name.parse().unwrap()),
                     ignore: names[1].map(|name| name.parse().unwrap()),
                     function: names[2].map(Into::into),
+                    ..StackFilter::default()
                 },
                 ..Selection::default()
             },

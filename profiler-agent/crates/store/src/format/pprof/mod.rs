@@ -13,6 +13,7 @@ mod wire;
 mod write;
 
 pub use read::{MAX_PPROF_BYTES, PprofError, read_pprof};
+pub use write::encode_pprof;
 pub(super) use write::write;
 
 use crate::{Origin, Weight};

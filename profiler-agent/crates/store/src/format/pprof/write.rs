@@ -14,8 +14,13 @@ use crate::{Frame, Labels, Location, Module, Origin, Profile, Space, Weight};
 
 pub fn write(profile: &Profile, out: &mut dyn Write) -> io::Result<()> {
     let mut gzip = GzEncoder::new(out, Compression::default());
-    gzip.write_all(&encode(profile).encode_to_vec())?;
+    gzip.write_all(&encode_pprof(profile))?;
     gzip.finish().map(drop)
+}
+
+/// The message that a pprof file holds compressed.
+pub fn encode_pprof(profile: &Profile) -> Vec<u8> {
+    encode(profile).encode_to_vec()
 }
 
 fn encode(profile: &Profile) -> wire::Profile {
