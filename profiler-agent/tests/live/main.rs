@@ -11,6 +11,7 @@ mod doctor;
 mod first_cases;
 mod gdb;
 mod go;
+mod grafana;
 mod labels;
 mod lifecycle;
 mod machine;

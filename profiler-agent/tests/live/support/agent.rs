@@ -7,7 +7,9 @@ use std::path::PathBuf;
 use std::process::Command;
 use std::time::Duration;
 
+use serde_json::Value;
 use tempfile::TempDir;
+use ureq::http::Response;
 
 use super::programs::program;
 use super::{Running, eventually, frequency, profiler};
@@ -92,6 +94,29 @@ impl Agent {
         )
     }
 
+    /// A request for `SERVICE/METHOD`, with the token.
+    pub fn post(&self, method: &str, headers: &[(&str, &str)], body: &[u8]) -> Response<Vec<u8>> {
+        let request = ureq::post(format!("http://{}/{method}", self.address));
+        let request = request.config().http_status_as_error(false).proxy(None);
+        let mut request =
+            (request.build()).header("authorization", format!("Bearer {}", self.token()));
+        for (name, value) in headers {
+            request = request.header(*name, *value);
+        }
+        let response = request.send(body).unwrap();
+        response.map(|mut body| body.read_to_vec().unwrap())
+    }
+
+    /// A Connect call in JSON, which must succeed.
+    #[track_caller]
+    pub fn call(&self, method: &str, request: Value) -> Value {
+        let json = [("content-type", "application/json")];
+        let response = self.post(method, &json, request.to_string().as_bytes());
+        let answer: Value = serde_json::from_slice(response.body()).unwrap();
+        assert_eq!(response.status(), 200, "{method}: {answer}");
+        answer
+    }
+
     pub fn metrics(&self) -> String {
         let (status, body) = self.get("/metrics", Some(&format!("Bearer {}", self.token())));
         assert_eq!(status, 200, "{body}");
@@ -145,4 +170,14 @@ pub fn value(metrics: &str, series: &str) -> f64 {
         .unwrap_or_else(|| panic!("no {series} in\n{metrics}"))
         .parse()
         .unwrap()
+}
+
+/// In protobuf's JSON it is a number, a string, or left out for zero.
+#[track_caller]
+pub fn integer(value: &Value) -> u64 {
+    match value {
+        Value::Null => 0,
+        Value::String(digits) => digits.parse().unwrap(),
+        number => number.as_u64().unwrap(),
+    }
 }

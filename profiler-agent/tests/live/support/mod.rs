@@ -2,6 +2,7 @@
 
 pub mod agent;
 pub mod certificates;
+pub mod clients;
 pub mod names;
 pub mod programs;
 mod recording;

@@ -83,7 +83,7 @@ fn build(source: &str, arch: &str, folder: &Path) {
         return;
     }
     fs::remove_dir_all(folder).unwrap();
-    fs::create_dir(folder).unwrap();
+    fs::create_dir_all(folder).unwrap();
     let cross = if arch == env::consts::ARCH {
         String::new()
     } else {
