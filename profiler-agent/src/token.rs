@@ -73,6 +73,12 @@ impl Token {
         self.0.as_bytes().ct_eq(offered).into()
     }
 
+    /// As the page's sign-in link holds it.
+    pub fn as_form_field(&self) -> String {
+        let value = form_urlencoded::byte_serialize(self.0.as_bytes());
+        format!("token={}", String::from_iter(value))
+    }
+
     /// The value of an `Authorization` header.
     pub fn bearer(&self) -> String {
         format!("Bearer {}", self.0)

@@ -6,6 +6,7 @@ use crate::arch::Arch;
 use crate::bpf::cargo_for_bpf;
 use crate::cargo::cargo;
 use crate::command::{CommandExt, stage};
+use crate::{install, paths};
 
 const DENY_WARNINGS: [&str; 2] = ["--", "-Dwarnings"];
 
@@ -22,6 +23,14 @@ pub fn run() -> Result<()> {
                 .run()?;
         }
         Ok(())
+    })?;
+    stage("the page's types, lints and formatting", || {
+        let page = paths::root().join("profiler-agent/ui");
+        install::node_modules(&page)?;
+        install::tool("npm")?
+            .args(["run", "lint"])
+            .current_dir(page)
+            .run()
     })?;
     for arch in Arch::ALL {
         stage(&format!("clippy on the {arch} BPF program"), || {

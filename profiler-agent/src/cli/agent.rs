@@ -136,6 +136,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
         let (history, keeper) = History::start(collector, store, series)?;
         let local = server::LocalSocket::bind(&flags.data_dir);
         flags.announce(listener.local_addr()?);
+        server::page::print_link(listener.local_addr()?, &access.borrow());
         tokio::select! {
             served = server::serve(listener, local, history, access, &flags.data_dir) => served?,
             () = stop.received() => log::info!("Stopping"),

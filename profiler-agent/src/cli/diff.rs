@@ -6,17 +6,18 @@ use std::process::ExitCode;
 
 use anyhow::{Result, ensure};
 use clap::value_parser;
-use profiler_store::format::{origin_suffix, printable};
+use profiler_store::format::{Format, origin_suffix, printable};
 use profiler_store::{Origin, Selector, Space, window_start};
 
 use super::input::{InputArgs, checked, locally};
-use super::output::print;
+use super::output::{OutputArgs, Outputs, print};
 use super::runtime;
 use super::show::{json, show_range, write_coverage, write_more};
 use super::time::{Moment, parse_moment};
 use crate::answer::{self, DEFAULT_RANGE_NANOS};
 use crate::api::{self, selection::Since};
 use crate::history::now_unix_nanos;
+use crate::server::page::write_diff;
 
 /// Unlike those of an error (1) and of bad usage (2).
 const REGRESSION: u8 = 3;
@@ -64,6 +65,10 @@ pub struct Args {
     #[arg(long)]
     json: bool,
 
+    /// Also write the comparison as a web page, with flame graphs
+    #[arg(short, long, value_name = "FILE.html")]
+    output: Option<PathBuf>,
+
     #[command(flatten)]
     input: InputArgs,
 }
@@ -91,14 +96,16 @@ pub fn run(args: Args) -> Result<ExitCode> {
         Measure::Cores
     };
     let measure = args.by.unwrap_or(by_default);
-    let answer = runtime::block_on(args.ask(measure))?;
-    args.check(&answer, measure)?;
+    let page = args.check_output()?;
+    let answer = runtime::block_on(args.ask(measure, &page))?;
     let mut out = Vec::new();
     match args.json {
         true => out = json(&answer)?,
         false => measure.write(&answer, args.all, &mut out)?,
     }
-    print(&out)?;
+    if !page.uses_stdout() {
+        print(&out)?;
+    }
 
     let rise = 100.0 * answer.largest_rise;
     match args.fail_above {
@@ -139,7 +146,21 @@ impl Args {
         Ok(())
     }
 
-    async fn ask(&self, measure: Measure) -> Result<api::DiffResponse> {
+    fn check_output(&self) -> Result<Outputs> {
+        let named = self.output.as_deref().and_then(Format::from_path);
+        ensure!(
+            named.is_none_or(|format| format == Format::Html),
+            "a comparison is written only as a web page: give -o a name that ends in .html"
+        );
+        let output = OutputArgs {
+            output: Vec::from_iter(self.output.clone()),
+            format: self.output.as_ref().map(|_| Format::Html),
+        };
+        output.check(None)
+    }
+
+    /// Writes the page too, if there is one to write.
+    async fn ask(&self, measure: Measure, page: &Outputs) -> Result<api::DiffResponse> {
         if self.after.is_some() {
             self.input.refuse_range()?;
         }
@@ -154,12 +175,23 @@ impl Args {
             }),
             limit: self.limit,
         };
-        if self.before.is_none() && !self.input.names_frames() {
-            return self.input.agent()?.ask(request).await;
+        if self.before.is_none() && !self.input.names_frames() && page.is_empty() {
+            let answer = self.input.agent()?.ask(request).await?;
+            return self.check(&answer, measure).map(|()| answer);
         }
-        let before = self.input.load(self.before.as_deref(), &before).await?;
-        let after = self.input.load(self.after.as_deref(), &after).await?;
-        locally(&after, |context| answer::diff(request, &before, context))
+        let earlier = self.input.load(self.before.as_deref(), &before).await?;
+        let later = self.input.load(self.after.as_deref(), &after).await?;
+        let by = request.measure().into();
+        let (answer, before, after) = locally(&later, |context| {
+            Ok((
+                answer::diff(request, &earlier, context)?,
+                context.selection("before", Some(before))?,
+                context.selection("after", Some(after))?,
+            ))
+        })?;
+        self.check(&answer, measure)?;
+        page.write_with(|_, out| write_diff([(&earlier, &before), (&later, &after)], by, out))?;
+        Ok(answer)
     }
 
     fn selections(&self) -> Result<[api::Selection; 2]> {

@@ -13,6 +13,8 @@ use profiler_store::Profile;
 use profiler_store::format::Format;
 use rustix::fs::{Access, AtFlags, CWD, Mode, OFlags, accessat, linkat};
 
+use crate::server::page;
+
 const STDOUT: &str = "-";
 
 #[derive(clap::Args, Debug, Default)]
@@ -21,7 +23,7 @@ pub struct OutputArgs {
     #[arg(short, long, value_name = "FILE")]
     pub output: Vec<PathBuf>,
 
-    /// The format to write [default: by the extension: .folded, .pb.gz or .svg]
+    /// The format to write [default: by the extension: .folded, .pb.gz, .svg or .html]
     #[arg(long, value_parser = format_parser())]
     pub format: Option<Format>,
 }
@@ -109,6 +111,10 @@ impl Outputs {
         self.outputs.iter().any(|o| matches!(o.sink, Sink::Stdout))
     }
 
+    pub fn has(&self, format: Format) -> bool {
+        self.outputs.iter().any(|output| output.format == format)
+    }
+
     /// The regular files among the outputs, as the user named them.
     pub fn files(&self) -> impl Iterator<Item = &Path> {
         let files = self
@@ -120,10 +126,20 @@ impl Outputs {
 
     /// Writes every output that can be written, and returns the first error.
     pub fn write(&self, profile: &Profile) -> Result<()> {
+        self.write_with(|format, bytes| match format {
+            Format::Html => page::write_profile(profile, bytes),
+            format => format.write(profile, bytes),
+        })
+    }
+
+    pub fn write_with(
+        &self,
+        render: impl Fn(Format, &mut Vec<u8>) -> io::Result<()>,
+    ) -> Result<()> {
         let mut result = Ok(());
         for output in &self.outputs {
             let mut bytes = Vec::new();
-            let written = (output.format.write(profile, &mut bytes))
+            let written = render(output.format, &mut bytes)
                 .and_then(|()| output.sink.write(&bytes, self.owner))
                 .with_context(|| format!("cannot write {}", describe(&output.path)));
             result = result.and(written);

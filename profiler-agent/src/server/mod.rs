@@ -8,6 +8,7 @@ mod grpc;
 mod health;
 mod local;
 mod metrics;
+pub mod page;
 mod pyroscope;
 mod queries;
 mod rotation;
@@ -43,7 +44,7 @@ pub async fn serve(
     let guarded = guarded_routes(history, &access, data_dir)?
         .layer(from_fn_with_state(access.clone(), auth::guard));
     // Whatever is not listed as open needs the token.
-    let router = open.fallback_service(guarded);
+    let router = open.merge(page::open_routes()).fallback_service(guarded);
     tokio::select! {
         Some(never) = async { Some(local?.accept(&router).await) } => match never {},
         never = connections::accept(listener, router.clone(), access) => match never {},
@@ -69,7 +70,8 @@ fn guarded_routes(history: History, access: &Access, data_dir: &Path) -> Result<
             get(metrics::scrape).with_state((history, access.clone())),
         );
     // gRPC clients read this status as UNIMPLEMENTED.
-    let hint = "Not found. This port serves gRPC, Connect, /metrics and /healthz.\n";
+    let hint = "Not found. This port serves the page at /, gRPC, Connect, /metrics and /healthz.\n";
     let router = router.fallback((StatusCode::NOT_FOUND, hint));
-    Ok(router.layer(from_fn(connect::translate)))
+    let router = router.layer(from_fn(connect::translate));
+    Ok(router.merge(page::data_routes(queries)))
 }

@@ -87,6 +87,7 @@ pub fn in_guest(arch: Arch, settings: guest::Settings, filters: &[String]) -> Re
 fn install_real_programs() -> Result<()> {
     install::packages(&[
         "bsdutils",
+        "chromium",
         "clang",
         "curl",
         "debuginfod",
@@ -100,6 +101,7 @@ fn install_real_programs() -> Result<()> {
         "xz-utils",
     ])?;
     install::cluster_programs()?;
+    install::node_modules(&paths::root().join("profiler-agent/ui"))?;
     install::redis_server()?;
     install::service_program("nginx", "nginx")?;
     install::service_program("postgres", "postgresql(-client)?-[0-9]+")?;

@@ -10,6 +10,7 @@ mod filter;
 pub mod format;
 mod history;
 mod intern;
+mod kind;
 mod model;
 pub mod query;
 mod selection;
@@ -23,6 +24,7 @@ pub use budget::{Budget, QueryError};
 pub use builder::ProfileBuilder;
 pub use filter::{FunctionPattern, PatternError, StackFilter};
 pub use history::{FORMAT_VERSION, Limits, OpenError, Snapshot, Status, Store};
+pub use kind::CodeKind;
 pub use model::{
     Frame, Labels, Location, Module, Origin, Profile, ProfileType, Sample, Space, Tick, Weight,
     label,

@@ -83,7 +83,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
         scope: scope.clone(),
         frequency: args.frequency,
         allow_unsafe_kernel: args.allow_unsafe_kernel,
-        keeps_times: false,
+        keeps_times: outputs.has(Format::Html),
         labels: args.labels,
         debug: args.debug.clone(),
     })?;

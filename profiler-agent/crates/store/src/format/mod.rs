@@ -30,18 +30,27 @@ pub enum Format {
     Pprof,
     /// A flame graph.
     Svg,
+    /// The web page, with its data. The `profiler` command holds the page, and writes this itself.
+    Html,
     /// The hottest functions, for a terminal.
     Table,
 }
 
 impl Format {
-    pub const ALL: [Self; 4] = [Self::Folded, Self::Pprof, Self::Svg, Self::Table];
+    pub const ALL: [Self; 5] = [
+        Self::Folded,
+        Self::Pprof,
+        Self::Svg,
+        Self::Table,
+        Self::Html,
+    ];
 
     pub fn name(self) -> &'static str {
         match self {
             Self::Folded => "folded",
             Self::Pprof => "pprof",
             Self::Svg => "svg",
+            Self::Html => "html",
             Self::Table => "table",
         }
     }
@@ -52,6 +61,7 @@ impl Format {
             Self::Folded => &[".folded", ".collapsed", ".txt"],
             Self::Pprof => &[".pb.gz", ".pprof", ".pb", ".prof", ".pprof.gz"],
             Self::Svg => &[".svg"],
+            Self::Html => &[".html", ".htm"],
             Self::Table => &[],
         }
     }
@@ -73,6 +83,7 @@ impl Format {
             Self::Folded => folded::write(profile, out),
             Self::Pprof => pprof::write(profile, out),
             Self::Svg => svg::write(profile, out),
+            Self::Html => Err(io::ErrorKind::Unsupported.into()),
             Self::Table => write_table(&HotFunctions::new(profile, TABLE_ROWS), out),
         }
     }

@@ -1,6 +1,6 @@
 //! What changed between two selections.
 
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 
 use super::functions::{FlatTable, RowKey};
 use crate::intern::Map;
@@ -81,16 +81,12 @@ impl Diff {
         measure: Measure,
         budget: &Budget,
     ) -> Result<Self, QueryError> {
-        let nowhere = Arc::new(Module {
-            path: "".into(),
-            build_id: None,
-        });
-        let row = |call, frame: Option<&Frame>| across_builds(call, frame, &nowhere);
         let mut rows = Map::<Call, [[Weight; 2]; 2]>::default();
         let mut coverage = <[Coverage; 2]>::default();
         for (side, (source, selection)) in sides.into_iter().enumerate() {
             let functions;
-            (functions, coverage[side]) = FlatTable::query(source, selection, budget, row)?;
+            (functions, coverage[side]) =
+                FlatTable::query(source, selection, budget, across_builds)?;
             for function in functions {
                 let [own, total] = rows.entry(function.call).or_default();
                 (own[side], total[side]) = (function.self_weight, function.total_weight);
@@ -141,7 +137,13 @@ impl Diff {
 }
 
 /// Leaves out all that a rebuild changes: the path, addresses, and what is inlined.
-fn across_builds(call: Call, frame: Option<&Frame>, nowhere: &Arc<Module>) -> RowKey {
+pub(super) fn across_builds(call: Call, frame: Option<&Frame>) -> RowKey {
+    static NOWHERE: LazyLock<Arc<Module>> = LazyLock::new(|| {
+        Arc::new(Module {
+            path: "".into(),
+            build_id: None,
+        })
+    });
     let name = match frame {
         Some(frame) => frame.function.clone(),
         None => {
@@ -150,7 +152,7 @@ fn across_builds(call: Call, frame: Option<&Frame>, nowhere: &Arc<Module>) -> Ro
             format!("[unnamed in {unversioned}]").into()
         }
     };
-    let module = nowhere.clone();
+    let module = NOWHERE.clone();
     (
         Call {
             name,

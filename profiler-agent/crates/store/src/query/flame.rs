@@ -125,7 +125,7 @@ impl FlameGraph {
     }
 }
 
-fn missing_root(reason: &str) -> Call {
+pub(super) fn missing_root(reason: &str) -> Call {
     Call {
         name: truncation_frame(reason).into(),
         module: Arc::new(Module {

@@ -5,12 +5,14 @@ mod flame;
 mod functions;
 mod neighbours;
 mod timeline;
+mod tree;
 
 pub use diff::{Change, Diff, FunctionChange, Measure, Shift};
 pub use flame::{FlameGraph, FlameNode};
 pub use functions::{Grouping, HotFunction, HotFunctions, SourceLine};
 pub use neighbours::Neighbours;
 pub use timeline::{MAX_POINTS, Series, Timeline, TimelineError};
+pub use tree::{CallTree, PathEnd, Shape, Side, TreeFunction, TreeNode};
 
 use std::cmp::Reverse;
 use std::sync::Arc;

@@ -57,6 +57,7 @@ fn damaged_file_is_refused_or_can_be_written_in_every_format() {
                 read += 1;
                 Format::ALL
                     .iter()
+                    .filter(|&&format| format != Format::Html)
                     .for_each(|&format| drop(bytes(format, &profile)));
             }
         }
