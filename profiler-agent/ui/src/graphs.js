@@ -54,7 +54,13 @@ class ShapedGraph {
       );
       const shape = kind === "down" || kind === "up" ? { kind } : { kind, name };
       for (const path of shapedPaths(profile, shape)) root.add(path);
-      return { root, functions, measure, hasSelf: kind === "down" || kind === "callees" };
+      return {
+        root,
+        functions,
+        measure,
+        hasSelf: kind === "down" || kind === "callees",
+        title: `${kind} ${name}`,
+      };
     },
   );
 
@@ -93,6 +99,9 @@ export class GraphPane {
   light(isLit) {
     for (const { graph } of [this.#main, this.#callers]) graph.light(isLit);
   }
+
+  /** Brings into sight what a new search has found. */
+  reveal = memo((/** @type {string} */ search) => search && this.#main.graph.reveal());
 
   /** @type {(scene: Scene, result: Result) => void} */
   show = (scene, result) => {

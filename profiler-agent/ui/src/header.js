@@ -37,11 +37,11 @@ export function toggleCompare(scene) {
   const { choice } = view;
   if (backend.file?.isDiff) return;
   const reset = { ...UNZOOMED, sort: "self" };
-  if (view.base || backend.file?.hasTimes === false)
+  if (view.base || backend.file?.step === 0)
     return go({ ...reset, base: view.base ? null : choice });
   const [from, to] = rangeOf(scene, choice);
   const [start, end] = [Math.max(from, info.held?.[0] ?? from), Math.min(to, info.held?.[1] ?? to)];
-  const grain = backend.file ? 1 : WINDOW;
+  const grain = backend.file?.step ?? WINDOW;
   const middle =
     Math.max(1 + Math.floor(start / grain), Math.round((start + end) / 2 / grain)) * grain;
   /** @type {Span} */

@@ -104,5 +104,6 @@ export class Results {
     this.#table.show(found.rows, measure, view.sort, view.graph === "calls" ? view.fn : null);
     this.graphs.show(scene, { profile, measure, rows, ask, key });
     this.graphs.light(found.isLit);
+    this.graphs.reveal(view.search);
   }
 }

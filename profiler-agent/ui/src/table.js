@@ -218,8 +218,9 @@ export class FunctionTable {
             ]),
           ),
         );
-        const { right, top } = line.getBoundingClientRect();
-        moveTooltip({ x: right, y: top });
+        const { right, top, width } = line.getBoundingClientRect();
+        // Beside the table, unless that fills the window.
+        moveTooltip(width < innerWidth / 2 ? { x: right, y: top } : { x: width / 4, y: top + 12 });
         this.#point(row.fn);
       };
       line.onpointerenter = enter;

@@ -36,3 +36,12 @@ export function spanText([start, end]) {
   const endDay = dayText(end) === dayText(start) ? "" : `${dayText(end)}, `;
   return `${dayText(start)}, ${clockText(start, step)} – ${endDay}${clockText(end, step)}`;
 }
+
+/**
+ * The steps that a span touches.
+ * @type {(axis: {start: number, step: number}, span: Span) => [first: number, end: number]}
+ */
+export function stepsIn({ start, step }, span) {
+  const [from, to] = span.map((moment) => Math.max(0, (moment - start) / step));
+  return [Math.floor(from), Math.ceil(to)];
+}

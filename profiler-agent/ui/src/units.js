@@ -41,8 +41,10 @@ export function amount(weight, unit) {
  */
 export function rate(perSecond, { name, unit }) {
   if (unit !== "nanoseconds") return `${amount(perSecond, unit)}/s`;
-  const number = THREE_DIGITS.format(Number((perSecond / 1e9).toFixed(4)));
-  return `${number} ${name === "cpu" ? "core" : "thread"}${number === "1" ? "" : "s"}`;
+  const isSmall = perSecond > 0 && perSecond < 1e8;
+  const number = THREE_DIGITS.format(perSecond / (isSmall ? 1e6 : 1e9));
+  const noun = (isSmall ? "m" : "") + (name === "cpu" ? "core" : "thread");
+  return `${number} ${noun}${number === "1" ? "" : "s"}`;
 }
 
 /** @type {(part: number, whole: number) => string} */

@@ -2,10 +2,11 @@
 
 import { groupName } from "../data/profile.js";
 import { button, el, span, swatch } from "../dom.js";
+import { stepsIn } from "../times.js";
 import { percent } from "../units.js";
 
 /** @import { Filter } from "../view.js" */
-/** @import { Timeline } from "../wire.js" */
+/** @import { Span, Timeline } from "../wire.js" */
 
 /** @typedef {Timeline["bands"][0] & {label: string, colour: string, total: number}} Band */
 
@@ -26,9 +27,12 @@ const givenColours = new Map();
 
 /**
  * A value keeps its colour from one answer to the next, unless a heavier one has it.
- * @type {(timeline: Timeline, by: string) => Band[]}
+ * Its total is that of the picked span.
+ * @type {(timeline: Timeline, by: string, pick: Span | null) => Band[]}
  */
-export function colourBands({ bands }, by) {
+export function colourBands(timeline, by, pick) {
+  const { bands } = timeline;
+  const picked = pick ? stepsIn(timeline, pick) : [];
   const free = new Set(BAND_COLOURS);
   const kept = bands.map(({ name }) => {
     const colour = name === null ? REST_COLOUR : givenColours.get(name);
@@ -39,7 +43,12 @@ export function colourBands({ bands }, by) {
     free.delete(colour);
     if (band.name !== null) givenColours.set(band.name, colour);
     const label = band.name === null ? "all others" : groupName(band.name, by);
-    return { ...band, label, colour, total: band.values.reduce((a, b) => a + b, 0) };
+    return {
+      ...band,
+      label,
+      colour,
+      total: band.values.slice(...picked).reduce((a, b) => a + b, 0),
+    };
   });
 }
 

@@ -15,6 +15,21 @@ import { TimelineChart } from "./timeline.js";
 /** @import { Choice, Filter } from "../view.js" */
 /** @import { Timeline } from "../wire.js" */
 
+/**
+ * A label's own filters must not hide its other values.
+ * @type {(scene: Scene, choice: Choice) => import("./filters.js").LabelSource}
+ */
+const labelsOf = (scene, choice) => (name) => {
+  const filters = choice.filters.filter((filter) => filter.name !== name);
+  return scene.backend.labels({ ...queryOf(scene, choice), filters }, name);
+};
+
+/** @param {string} by */
+function groupBy(by) {
+  closePopover();
+  go({ by, ...UNZOOMED });
+}
+
 export class ChoicePanel {
   #bar = div("bar");
   #plot = div("plot");
@@ -71,8 +86,14 @@ export class ChoicePanel {
       backend.timeline(query, view.by, signal),
     );
     if (!timeline) return;
-    const bands = timeline instanceof Error ? [] : colourBands(timeline, view.by);
-    refill(this.#legend, ...legendEntries(bands, view.by, (filter) => this.#add(filter)));
+    const bands = timeline instanceof Error ? [] : colourBands(timeline, view.by, choice.pick);
+    const regroup = (/** @type {Event} */ event) =>
+      pickLabel(event, labelsOf(scene, choice), groupBy);
+    refill(
+      this.#legend,
+      button(`${typeTitle(type)} by ${view.by}`, regroup, { className: "quiet opens muted" }),
+      ...legendEntries(bands, view.by, (filter) => this.#add(filter)),
+    );
     if (timeline instanceof Error || timeline.observed.length === 0) {
       fill(
         this.#plot,
@@ -81,7 +102,7 @@ export class ChoicePanel {
           timeline instanceof Error ? timeline.message : "No data in this range",
         ),
       );
-    } else if (backend.file && !backend.file.hasTimes) {
+    } else if (backend.file?.step === 0) {
       fill(this.#plot, shareBar(bands));
     } else {
       if (!this.#chart.element.isConnected) fill(this.#plot, this.#chart.element);
@@ -91,20 +112,13 @@ export class ChoicePanel {
 
   /** @type {(scene: Scene, choice: Choice) => void} */
   #showBar = (scene, choice) => {
-    const { view, backend, type } = scene;
+    const { view, backend } = scene;
     const { range, pick, filters } = choice;
-    const query = queryOf(scene, choice);
-    /** @type {import("./filters.js").LabelSource} A label's own filters must not hide its other values. */
-    const labels = (name) =>
-      backend.labels({ ...query, filters: filters.filter((old) => old.name !== name) }, name);
+    const labels = labelsOf(scene, choice);
     /** @param {Choice["range"]} range */
     const setRange = (range) => {
       this.#change({ range, pick: null });
       if (typeof range === "string" && !backend.file) scene.refresh();
-    };
-    const groupBy = (/** @type {string} */ by) => {
-      closePopover();
-      go({ by, ...UNZOOMED });
     };
     const rangeControl = backend.file
       ? typeof range !== "string" && button("Whole recording", () => setRange("15m"))
@@ -127,10 +141,6 @@ export class ChoicePanel {
           button(spanText(pick), () => this.#zoomIn(), { title: "Zoom the timeline to this span" }),
           button("×", () => this.#change({ pick: null }), { ariaLabel: "Clear the selected time" }),
         ),
-      this.#field === "choice" &&
-        button(`${typeTitle(type)} by ${view.by}`, (event) => pickLabel(event, labels, groupBy), {
-          className: "opens",
-        }),
       rangeControl,
     );
   };

@@ -1,7 +1,7 @@
 // A timeline in which a span is selected, by dragging or by keyboard.
 
 import { clamp, div, el, freshContext, span, swatch } from "../dom.js";
-import { spanText } from "../times.js";
+import { spanText, stepsIn } from "../times.js";
 import { moveTooltip, setTooltip } from "../tooltip.js";
 import { rate } from "../units.js";
 import { AXIS_WIDTH, paintChart, perSecond } from "./chart.js";
@@ -59,12 +59,7 @@ export class TimelineChart {
    */
   show(chart, pick) {
     this.#chart = chart;
-    const { start, step } = chart.timeline;
-    if (this.#anchor === undefined) {
-      this.#mark(
-        pick && [Math.floor((pick[0] - start) / step), Math.ceil((pick[1] - start) / step)],
-      );
-    }
+    if (this.#anchor === undefined) this.#mark(pick && stepsIn(chart.timeline, pick));
     this.#paint();
   }
 

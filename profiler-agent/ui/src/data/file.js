@@ -1,6 +1,7 @@
 // Answering from the data that a saved page holds.
 
 import { compile } from "../text.js";
+import { stepsIn } from "../times.js";
 import { assemble, decode, functionOf, valueOf } from "./profile.js";
 
 /** @import { Filter } from "../view.js" */
@@ -55,9 +56,8 @@ export async function fileBackend(packed) {
   /** @type {(query: Query) => Omit<WireTimes, "points"> & {first: number}} */
   function axisOf(query) {
     if (!times) return { ...axes[sideOf(query)], first: 0 };
-    const [from, to] = query.span.map((moment) => Math.max(0, (moment - times.start) / times.step));
-    const first = Math.floor(from);
-    const observed = times.observed.slice(first, Math.ceil(to));
+    const [first, end] = stepsIn(times, query.span);
+    const observed = times.observed.slice(first, end);
     return { start: times.start + first * times.step, step: times.step, observed, first };
   }
 
@@ -119,7 +119,7 @@ export async function fileBackend(packed) {
     Math.max(...all.sides.map((side) => side.end)) + 1,
   ];
   return {
-    file: { isDiff, hasTimes: times !== null, measure },
+    file: { isDiff, step: times?.step ?? 0, measure },
     info: async () => ({ now: held[1], types: [type], held }),
     labels: async (query, name) => weighLabels(query, name).filter(([text]) => text),
     async timeline(query, by) {

@@ -38,7 +38,7 @@
 /**
  * Where data comes from: an agent, or the file that the page is in.
  * @typedef {object} Backend
- * @property {{isDiff: boolean, hasTimes: boolean, measure: MeasureName}} [file]
+ * @property {{isDiff: boolean, step: number, measure: MeasureName}} [file] Without times, its step is zero.
  * @property {() => Promise<Info>} info
  * @property {(query: Query, name: string | null) => Promise<[text: string, weight: number][]>} labels
  * @property {(query: Query, by: string, signal: AbortSignal) => Promise<Timeline>} timeline

@@ -70,8 +70,13 @@ export function functionColour({ kind, name }, isPale, dark) {
 
 /** @type {(change: number, dark: boolean) => string} From -1, all gone, to 1, all new. */
 export function changeColour(change, dark) {
-  const strength = Math.sqrt(Math.abs(change));
-  return tone(0.14 * strength, change > 0 ? 25 : 250, dark ? 0.04 : 0.19 * strength - 0.1, dark);
+  const strength = Math.abs(change) ** 0.65;
+  return tone(
+    0.14 * strength,
+    change > 0 ? 25 : 250,
+    dark ? 0.11 - 0.1 * strength : 0.19 * strength - 0.1,
+    dark,
+  );
 }
 
 /** @type {(fn: Fn, weights: number[], measure: Measure, dark: boolean) => string} */

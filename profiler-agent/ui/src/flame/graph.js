@@ -15,7 +15,7 @@ import { paint } from "./paint.js";
 /** @import { Fn } from "../data/profile.js" */
 /** @import { Box } from "./layout.js" */
 
-/** @typedef {{root: Branch, functions: Fn[], measure: Measure, hasSelf: boolean}} Drawing */
+/** @typedef {{root: Branch, functions: Fn[], measure: Measure, hasSelf: boolean, title: string}} Drawing With an equal title, it is the same graph of other data. */
 
 /** How many of a zoomed frame's callers stay in sight. */
 const CALLERS_IN_SIGHT = 3;
@@ -35,6 +35,9 @@ export class FlameGraph {
   /** @type {((fn: Fn) => boolean) | null} */
   #isLit = null;
   #frameRequest = 0;
+  /** The graph and zoom that are shown, and those for which the scrolling was last reset. */
+  #place = "";
+  #scrolledTo = "";
   #zoomField;
   #growsUp;
 
@@ -70,6 +73,7 @@ export class FlameGraph {
     const hadCursor = this.#cursor;
     this.#drawing = drawing;
     this.zoomed = zoomed;
+    this.#place = `${drawing.title} ${address}`;
     this.#layOut();
     this.#point(undefined);
     if (hadCursor && this.element.matches(":focus-visible"))
@@ -82,8 +86,18 @@ export class FlameGraph {
     this.#repaint();
   }
 
-  /** @type {Branch | undefined} */
-  #scrolledTo;
+  /** Scrolls to the first frame that stands out, unless one is in sight. */
+  reveal() {
+    const { scrollTop, clientHeight } = this.element;
+    const tops = this.#rows.flatMap((boxes, depth) => {
+      const functions = boxes.flatMap((box) => this.#functionIn(box) ?? []);
+      return functions.some((fn) => this.#isLit?.(fn)) ? this.#top(depth) : [];
+    });
+    const isInSight = (/** @type {number} */ top) =>
+      top >= scrollTop && top + ROW_HEIGHT <= scrollTop + clientHeight;
+    if (tops.length > 0 && !tops.some(isInSight))
+      this.element.scrollTop = tops[0] - clientHeight / 3;
+  }
 
   #layOut() {
     const { element, zoomed } = this;
@@ -100,8 +114,8 @@ export class FlameGraph {
         ? element.clientHeight
         : Math.max(content, skipped + element.clientHeight);
     this.#sheet.style.height = `${height}px`;
-    const offset = this.#scrolledTo === zoomed ? fromRoot : skipped;
-    this.#scrolledTo = zoomed;
+    const offset = this.#scrolledTo === this.#place ? fromRoot : skipped;
+    this.#scrolledTo = this.#place;
     element.scrollTop = this.#growsUp ? height - element.clientHeight - offset : offset;
     this.#paint();
   }
@@ -188,8 +202,13 @@ export class FlameGraph {
   }
 
   /** @param {Box | undefined} box */
+  #functionIn(box) {
+    return box && !box.isRest ? this.#drawing?.functions[functionOf(box.branch.frame)] : undefined;
+  }
+
+  /** @param {Box | undefined} box */
   #codeIn(box) {
-    const fn = box && !box.isRest && this.#drawing?.functions[functionOf(box.branch.frame)];
+    const fn = this.#functionIn(box);
     return fn && isCode(fn) ? fn : undefined;
   }
 
