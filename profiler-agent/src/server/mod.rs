@@ -64,7 +64,7 @@ fn guarded_routes(history: History, access: &Access, data_dir: &Path) -> Result<
         .add_service(reflection().build_v1()?)
         .add_service(reflection().build_v1alpha()?)
         .into_axum_router()
-        .merge(pyroscope::routes(queries))
+        .merge(pyroscope::routes(queries.clone()))
         .route(
             "/metrics",
             get(metrics::scrape).with_state((history, access.clone())),
