@@ -277,14 +277,14 @@ fn containers_are_named_from_their_runtimes_files() {
     };
     write(
         format!("var/lib/docker/containers/{}/config.v2.json", id(1)),
-        r#"{"Name": "/web", "Config": {"Image": "nginx:1.27", "Env": ["KEY=marker"]}}"#,
+        r#"{"Name": "/web", "Config": {"Image": "nginx:1.27", "Env": ["KEY=hunter2"]}}"#,
     );
     write(
         format!(
             "run/containerd/io.containerd.runtime.v2.task/k8s.io/{}/config.json",
             id(2)
         ),
-        r#"{"process": {"args": ["marker"]}, "annotations": {
+        r#"{"process": {"args": ["hunter2"]}, "annotations": {
             "io.kubernetes.cri.container-name": "api", "io.kubernetes.cri.image-name": "cart:v2",
             "io.kubernetes.cri.sandbox-name": "cart-0", "io.kubernetes.cri.sandbox-namespace": "shop"}}"#,
     );
@@ -322,7 +322,7 @@ fn containers_are_named_from_their_runtimes_files() {
         let profile = Tree::new().record(recorder, &script);
         let names = "container_id service_name container image version pod namespace";
         assert_labels(&profile, names, &expected.each_ref().map(|set| &**set));
-        assert!(!format!("{profile:?}").contains("marker"));
+        assert!(!format!("{profile:?}").contains("hunter2"));
     }
 }
 

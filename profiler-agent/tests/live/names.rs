@@ -4,7 +4,7 @@ use std::fs;
 
 use crate::support::names::{hottest, line_of, of_program, record_all};
 use crate::support::programs::{folder, program};
-use crate::support::{Recording, Stack, record};
+use crate::support::{Recording, Stack, eventually, record};
 
 /// The frames of user space that follow `frame`.
 fn after<'a>(stack: &'a Stack, frame: &str) -> Vec<&'a str> {
@@ -26,7 +26,7 @@ fn every_linker_gives_the_same_stacks_and_named_stubs() {
         programs.len(),
         if cfg!(target_arch = "x86_64") { 18 } else { 16 }
     );
-    let (all, _) = record_all(&programs);
+    let (mut all, _) = record_all(&programs);
     for program in &programs {
         let recording = of_program(&all, program);
         for (caller, callees) in [
@@ -44,6 +44,14 @@ fn every_linker_gives_the_same_stacks_and_named_stubs() {
         }
     }
     for stub in ["next@plt", "chosen@plt"] {
+        // How often a stub is interrupted differs a hundredfold between processors.
+        eventually("samples in stubs", || {
+            let has_enough = all.count(|stack| stack.has(stub)) >= 40;
+            if !has_enough {
+                all.stacks.extend(record_all(&programs).0.stacks);
+            }
+            has_enough.then_some(())
+        });
         all.only(|stack| stack.has(stub))
             .assert_share(0.97, |stack| stack.is_whole() && stack.has("main"));
     }

@@ -31,13 +31,18 @@ FRAME static long implementation(long number) { return number + 2; }
 static void *resolver(void) { return implementation; }
 long chosen(long) __attribute__((ifunc("resolver")));
 
+// An emulator interrupts where a block of instructions ends, so a stub is as likely to be sampled as
+// the block before it is slow.
+static volatile long ballast[8];
+#define SLOWED(sum) (ballast[0]++, ballast[1]++, ballast[2]++, ballast[3]++, ballast[4]++, ballast[5]++, (sum))
+
 FRAME long call_library(long sum) {
-  FOR_MILLIS(150) for (int n = 0; n < 100000; n++) sum = next(sum);
+  FOR_MILLIS(150) for (int n = 0; n < 100000; n++) sum = next(SLOWED(sum));
   return sum;
 }
 
 FRAME long call_ifunc(long sum) {
-  FOR_MILLIS(150) for (int n = 0; n < 100000; n++) sum = chosen(sum);
+  FOR_MILLIS(150) for (int n = 0; n < 100000; n++) sum = chosen(SLOWED(sum));
   return sum;
 }
 
