@@ -12,6 +12,7 @@ mod http;
 mod labels;
 mod pem;
 mod process;
+mod runtime;
 mod server;
 mod symbolize;
 mod sys;

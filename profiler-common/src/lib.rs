@@ -7,4 +7,5 @@
 #![forbid(unsafe_code)]
 
 pub mod abi;
+pub mod runtime;
 pub mod unwind;

@@ -78,6 +78,12 @@ pub fn read_user<T: Number>(address: u64, into: &mut [T]) -> Option<()> {
     (unsafe { helpers::bpf_probe_read_user(buffer, size, address as _) } == 0).then_some(())
 }
 
+/// Spreads the bits of a number over the upper ones.
+#[inline(always)]
+pub fn mix(number: u64) -> u64 {
+    number.wrapping_mul(0x9e37_79b9_7f4a_7c15)
+}
+
 /// The body of a loop that the verifier checks once, however often it runs.
 pub trait Loop {
     /// Returns `None` to leave the loop.

@@ -1,16 +1,18 @@
 //! The profiler's BPF programs: a thin shell around `profiler-common`.
 //!
 //! The verifier proves each pointer access and helper call here before the program can run. What
-//! it cannot know is that `SCRATCH` has one user at a time: only `sample` touches it, and the
+//! it cannot know is that `SCRATCH` has one user at a time: only sampling touches it, and the
 //! kernel never nests one sampling program in another.
 #![no_std]
 #![feature(core_intrinsics)]
 #![expect(internal_features, reason = "BPF has no stable atomic addition")]
 
+mod apart;
 mod cgroup;
 mod kernel;
 mod maps;
 mod names;
+mod outgoing;
 mod resume;
 mod sample;
 mod scope;

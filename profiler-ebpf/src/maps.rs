@@ -6,6 +6,7 @@ use aya_ebpf::maps::{Array, HashMap, PerCpuArray, RingBuf};
 use profiler_common::abi::table::Words;
 use profiler_common::abi::{Config, Counters, KernelName};
 
+use crate::kernel::Pointer;
 use crate::sample::Scratch;
 
 #[unsafe(no_mangle)]
@@ -49,10 +50,40 @@ pub const RULE_CACHE_BITS: u32 = 13;
 #[map]
 pub static RULE_CACHE: Array<[u64; 4]> = Array::with_max_entries(1 << RULE_CACHE_BITS, 0);
 
+pub const SEEN_BITS: u32 = 13;
+
+/// Pairs of hashes of the runtimes' frames that the agent has been sent lately.
+#[map]
+pub static SEEN: Array<u64> = Array::with_max_entries(1 << SEEN_BITS, 0);
+
+pub const HINT_BITS: u32 = 11;
+
+/// [`Thread::hint`](profiler_common::runtime::Thread::hint), by a hash of the thread's ID.
+#[map]
+pub static HINTS: Array<u64> = Array::with_max_entries(1 << HINT_BITS, 0);
+
 #[map]
 pub static KERNEL_NAME: Array<KernelName> = Array::with_max_entries(1, 0);
 
 pub struct Arena;
+
+impl Arena {
+    /// Whether a block is still the one for `key`.
+    ///
+    /// Comparing the result of `word` would read a register that `None` leaves unset, and the
+    /// verifier refuses that.
+    #[inline(always)]
+    pub fn holds(block: u32, key: u64) -> bool {
+        // SAFETY: as in `word`.
+        (ARENA.get_ptr(block)).is_some_and(|word| unsafe { word.read_volatile() } == key)
+    }
+
+    #[inline(always)]
+    pub fn copy_to(first: u32, into: &mut [u64]) -> Option<()> {
+        Pointer(ARENA.get_ptr(first)? as u64).copy_to(into);
+        Some(())
+    }
+}
 
 impl Words for Arena {
     #[inline(always)]

@@ -1,90 +1,60 @@
-//! The program that runs at each tick of a CPU's timer.
+//! The programs that run at each tick of a CPU's timer.
+//!
+//! They differ only in the runtimes that they know. The verifier takes tens of milliseconds for
+//! each runtime, so the agent starts with the program that knows none, and changes when it must.
 
 use aya_ebpf::EbpfContext;
-use aya_ebpf::bindings::{BPF_RB_AVAIL_DATA, BPF_RB_FORCE_WAKEUP, BPF_RB_NO_WAKEUP};
+use aya_ebpf::bindings::bpf_perf_event_data;
 use aya_ebpf::helpers::generated as helpers;
-use aya_ebpf::macros::perf_event;
 use aya_ebpf::programs::PerfEventContext;
 use aya_log_ebpf::debug;
-use profiler_common::abi::table::{ProcessHeader, Words, process_key};
-use profiler_common::abi::{
-    FrameAddress, MAX_KERNEL_FRAMES, MAX_USER_FRAMES, RecordHeader, ResumeRecord, SampleRecord,
-    kind,
-};
+use profiler_common::abi::table::{ProcessHeader, process_key};
+use profiler_common::abi::{RecordHeader, ResumeRecord, SampleRecord, kind};
+use profiler_common::runtime::{self, Kind, Kinds, Thread};
 use profiler_common::unwind::{Arch, Ending, Registers};
 
-use crate::maps::{Arena, COUNTERS, RECORDS, SCRATCH, config, find_block};
+use crate::kernel::mix;
+use crate::maps::{Arena, COUNTERS, SCRATCH, config, find_block};
+use crate::outgoing::Outgoing;
 use crate::task::Task;
-use crate::{Native, cgroup, resume, scope, walk};
+use crate::{Native, apart, cgroup, resume, scope, walk};
 
 /// One CPU's working memory, with what every sample touches close together.
 #[repr(C)]
 pub struct Scratch {
     paths: cgroup::PathBuffer,
+    thread: Thread,
+    runtime: runtime::State,
     resume: ResumeRecord,
     walk: walk::State,
     out: Outgoing,
 }
 
-/// A sample as it goes into the ring.
-#[repr(C)]
-pub struct Outgoing {
-    pub sample: SampleRecord,
-    frames: [FrameAddress; MAX_KERNEL_FRAMES + MAX_USER_FRAMES],
-}
+const _: () = assert!(size_of::<Scratch>() <= 32 << 10);
 
-impl Outgoing {
-    #[inline(always)]
-    fn length(&self) -> usize {
-        usize::from(self.sample.kernel_frames) + usize::from(self.sample.user_frames)
-    }
-
-    #[inline(always)]
-    pub fn push_user_frame(&mut self, frame: FrameAddress) -> Option<()> {
-        if usize::from(self.sample.user_frames) >= MAX_USER_FRAMES {
-            return None;
+macro_rules! program {
+    ($name:ident, $kinds:expr) => {
+        #[unsafe(export_name = concat!("sample_", stringify!($name)))]
+        #[unsafe(link_section = "perf_event")]
+        fn $name(context: *mut bpf_perf_event_data) -> u32 {
+            take_sample::<{ $kinds }>(&PerfEventContext::new(context));
+            // Zero keeps perf from writing a sample of its own.
+            0
         }
-        let length = self.length();
-        *self.frames.get_mut(length)? = frame;
-        self.sample.user_frames += 1;
-        Some(())
-    }
-
-    #[inline(always)]
-    fn take_kernel_frames(&mut self, context: &PerfEventContext) {
-        let (buffer, size) = (
-            self.frames.as_mut_ptr().cast(),
-            MAX_KERNEL_FRAMES as u32 * 8,
-        );
-        // SAFETY: `frames` has more than `size` bytes, and any bits are an address.
-        let bytes = unsafe { helpers::bpf_get_stack(context.as_ptr(), buffer, size, 0) };
-        self.sample.kernel_frames = (bytes.max(0) / 8) as u16;
-    }
-
-    #[inline(always)]
-    fn send(&self, wakes_agent: bool) -> Option<()> {
-        let frames = self.frames.get(..self.length())?;
-        let size = size_of::<SampleRecord>() + size_of_val(frames);
-        // SAFETY: `frames` follows `sample` without padding, and `size` ends within it.
-        let bytes = unsafe { core::slice::from_raw_parts((&raw const *self).cast(), size) };
-        let is_filling = RECORDS.query(BPF_RB_AVAIL_DATA.into()) > config!(ring_bytes) / 4;
-        let flags = match wakes_agent || is_filling {
-            true => BPF_RB_FORCE_WAKEUP,
-            false => BPF_RB_NO_WAKEUP,
-        };
-        RECORDS.output::<[u8]>(bytes, flags.into()).ok()
-    }
+    };
 }
 
-#[perf_event]
-pub fn sample(context: PerfEventContext) -> u32 {
-    take_sample(&context);
-    // Zero keeps perf from writing a sample of its own.
-    0
+macro_rules! programs {
+    ($($module:ident::$runtime:ident,)*) => {
+        program!(native, runtime::NONE);
+        $(program!($module, Kind::$runtime.bit());)*
+        program!(all, runtime::ALL);
+    };
 }
+profiler_common::with_runtimes!(programs);
 
 #[inline(always)]
-fn take_sample(context: &PerfEventContext) -> Option<()> {
+fn take_sample<const KINDS: Kinds>(context: &PerfEventContext) -> Option<()> {
     // SAFETY: the value is this CPU's, and only this program writes it.
     let counters = unsafe { &mut *COUNTERS.get_ptr_mut(0)? };
     // SAFETY: these helpers take no arguments.
@@ -136,24 +106,27 @@ fn take_sample(context: &PerfEventContext) -> Option<()> {
         scratch.out.take_kernel_frames(context);
     }
 
-    let block = find_process(leader, scratch);
-    let is_miss = walk_user_stack(task, block, scratch);
+    let block = find_process::<KINDS>(leader, scratch);
+    scratch.out.is_urgent = scratch.out.sample.has_cgroups.into();
+    let is_miss = walk_user_stack::<KINDS>(task, block, scratch);
     if is_miss {
-        debug!(
-            context,
-            "no rule after {} frames of process {}", scratch.out.sample.user_frames, pid
-        );
+        log_miss(context, &scratch.out.sample);
+        scratch.out.is_urgent = 1;
         resume::send(task, &scratch.out.sample, &mut scratch.resume);
     }
-    if scratch
-        .out
-        .send(is_miss || scratch.out.sample.has_cgroups != 0)
-        .is_none()
-    {
+    if scratch.out.send().is_none() {
         counters.lost_samples += 1;
         counters.lost_nanos += weight;
     }
     Some(())
+}
+
+#[inline(never)]
+fn log_miss(context: &PerfEventContext, sample: &SampleRecord) {
+    debug!(
+        context,
+        "no rule after {} words of process {}", sample.user_words, sample.pid
+    );
 }
 
 /// A register of the code that the timer interrupted, in the kernel or outside it.
@@ -180,12 +153,13 @@ struct ProcessBlock {
 /// Looks for the process's block, and sends its cgroups unless the block shows them to be known.
 /// Without a block that is for this image, there are no mappings.
 #[inline(always)]
-fn find_process(leader: Task, scratch: &mut Scratch) -> ProcessBlock {
+fn find_process<const KINDS: Kinds>(leader: Task, scratch: &mut Scratch) -> ProcessBlock {
     let sample = &mut scratch.out.sample;
     let cgroups = leader.cgroups();
-    sample.placement = (cgroups.0.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 32) as u32;
+    sample.placement = (mix(cgroups.0) >> 32) as u32;
     sample.table_version = 0;
     sample.has_cgroups = 0;
+    sample.runtime = 0;
 
     let mut block = ProcessBlock { at: 0, mappings: 0 };
     if let Some(at) = find_block(process_key(sample.pid))
@@ -195,6 +169,12 @@ fn find_process(leader: Task, scratch: &mut Scratch) -> ProcessBlock {
         sample.table_version = header.version as u32;
         let mappings = header.mappings as u32;
         block = ProcessBlock { at, mappings };
+        let layout_at = at.wrapping_add(header.layout_at());
+        if header.runtime as Kinds & KINDS != 0
+            && Arena::copy_to(layout_at, &mut scratch.runtime.layout).is_some()
+        {
+            sample.runtime = header.runtime as Kinds;
+        }
         if header.placement == sample.placement.into() {
             return block;
         }
@@ -205,10 +185,15 @@ fn find_process(leader: Task, scratch: &mut Scratch) -> ProcessBlock {
 
 /// Appends the user frames and sets the ending. True for a miss, with `resume` ready to go on from.
 #[inline(always)]
-fn walk_user_stack(task: Task, block: ProcessBlock, scratch: &mut Scratch) -> bool {
+fn walk_user_stack<const KINDS: Kinds>(
+    task: Task,
+    block: ProcessBlock,
+    scratch: &mut Scratch,
+) -> bool {
     let (registers, out) = (&mut scratch.resume.registers, &mut scratch.out);
-    out.sample.user_frames = 0;
+    (out.sample.user_words, out.sample.words_apart) = (0, 0);
     out.sample.ending = Ending::Root as u8;
+    out.sample.ending_apart = Ending::Root as u8;
     if out.sample.is_kernel_thread != 0 || !task.has_program() {
         return false;
     }
@@ -218,13 +203,29 @@ fn walk_user_stack(task: Task, block: ProcessBlock, scratch: &mut Scratch) -> bo
         return false;
     }
 
-    walk::run(block.at, block.mappings, registers, &mut scratch.walk, out);
+    let runtime = &mut scratch.runtime;
+    if KINDS != runtime::NONE {
+        runtime.runtime = out.sample.runtime.into();
+        if runtime.has_frames_apart::<KINDS>() {
+            apart::capture::<KINDS>(task, runtime, &mut scratch.thread, out);
+        }
+    }
+    walk::run::<KINDS>(
+        (block.at, block.mappings),
+        registers,
+        runtime,
+        &mut scratch.walk,
+        out,
+    );
     let was_overwritten =
-        block.mappings != 0 && Arena.word(block.at) != Some(process_key(out.sample.pid));
+        block.mappings != 0 && !Arena::holds(block.at, process_key(out.sample.pid));
     // The agent follows more registers, but only if it starts from the leaf.
     if was_overwritten || out.sample.ending == Ending::UnknownRegister as u8 {
         load_user_registers(registers);
-        out.sample.user_frames = 0;
+        if was_overwritten {
+            (out.sample.runtime, out.sample.words_apart) = (0, 0);
+        }
+        out.sample.user_words = out.sample.words_apart;
         out.sample.ending = Ending::RulesNotLoaded as u8;
     }
     out.sample.ending == Ending::RulesNotLoaded as u8

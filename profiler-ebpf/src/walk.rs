@@ -1,13 +1,14 @@
 //! The shared step, over BPF's maps and helpers.
 
-use profiler_common::abi::table::{self, CodeKey, MappingEntry, Words};
-use profiler_common::abi::{FrameAddress, MAX_USER_FRAMES};
-use profiler_common::unwind::{self, Ending, Memory, Registers, Rule, Tables, Trace};
+use profiler_common::abi::table::{self, CodeKey, MappingEntry};
+use profiler_common::abi::{FrameAddress, MAX_USER_FRAMES, RuntimeFrame};
+use profiler_common::runtime::{self, Heap, Kinds, RuntimeTrace};
+use profiler_common::unwind::{Ending, Memory, Registers, Rule, Tables, Trace};
 
 use crate::Native;
-use crate::kernel::{Loop, read_user};
+use crate::kernel::{Loop, mix, read_user};
 use crate::maps::{Arena, RULE_CACHE, RULE_CACHE_BITS, config, find_block};
-use crate::sample::Outgoing;
+use crate::outgoing::Outgoing;
 
 /// The stack is read in aligned windows, so that small frames share one helper call.
 const WINDOW_BYTES: u64 = 256;
@@ -27,10 +28,10 @@ pub struct State {
 
 /// Walks from `registers` with the `mappings` entries of a process block, appending to `out`.
 #[inline(always)]
-pub fn run(
-    block: u32,
-    mappings: u32,
+pub fn run<const KINDS: Kinds>(
+    (block, mappings): (u32, u32),
     registers: &mut Registers,
+    runtime: &mut runtime::State,
     state: &mut State,
     out: &mut Outgoing,
 ) {
@@ -39,18 +40,30 @@ pub fn run(
     state.mapping.end = state.mapping.start;
     state.window_address = NO_WINDOW;
     let walk = Walk { state, out };
-    Steps { registers, walk }.repeat(MAX_USER_FRAMES as u32 + 1);
+    if KINDS != runtime::NONE {
+        runtime.cursor = [0; _];
+    }
+    walk.out.sample.ending = Ending::TooDeep as u8;
+    Steps::<KINDS> {
+        registers,
+        runtime,
+        walk,
+    }
+    .repeat(MAX_USER_FRAMES as u32);
 }
 
-struct Steps<'a> {
+struct Steps<'a, const KINDS: Kinds> {
     registers: &'a mut Registers,
+    runtime: &'a mut runtime::State,
     walk: Walk<'a>,
 }
 
-impl Loop for Steps<'_> {
+impl<const KINDS: Kinds> Loop for Steps<'_, KINDS> {
     #[inline(always)]
     fn round(&mut self, _: u32) -> Option<()> {
-        let outcome = unwind::step::<Native>(self.registers, &mut self.walk);
+        let outcome = self
+            .runtime
+            .step::<Native, KINDS>(self.registers, &mut self.walk);
         outcome
             .map_err(|code| self.walk.out.sample.ending = code)
             .ok()
@@ -109,7 +122,26 @@ impl Tables for Walk<'_> {
 impl Trace for Walk<'_> {
     #[inline(always)]
     fn push(&mut self, frame: FrameAddress) -> Result<(), Ending> {
-        self.out.push_user_frame(frame).ok_or(Ending::TooDeep)
+        self.out.push([frame.to_word()])
+    }
+}
+
+impl RuntimeTrace for Walk<'_> {
+    #[inline(always)]
+    fn push_runtime(&mut self, frame: RuntimeFrame) -> Result<(), Ending> {
+        self.out.push_runtime(frame)
+    }
+
+    #[inline(always)]
+    fn push_stack_address(&mut self, address: u64) -> Result<(), Ending> {
+        self.out.push_stack_address(address)
+    }
+}
+
+impl Heap for Walk<'_> {
+    #[inline(always)]
+    fn load_bytes(&mut self, address: u64, into: &mut [u8]) -> Option<()> {
+        self.out.load_bytes(address, into)
     }
 }
 
@@ -131,7 +163,7 @@ fn enter_mapping(state: &mut State, address: u64) -> bool {
 
 #[inline(always)]
 fn load_rule(code: CodeKey, rule: &mut [u64; 2]) -> bool {
-    let slot = code.0.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> (64 - RULE_CACHE_BITS);
+    let slot = mix(code.0) >> (64 - RULE_CACHE_BITS);
     let Some(entry) = RULE_CACHE.get_ptr_mut(slot as u32) else {
         return false;
     };
@@ -162,5 +194,5 @@ fn search_rule(code: CodeKey, rule: &mut [u64; 2]) -> bool {
         return false;
     };
     *rule = found.to_words();
-    Arena.word(block) == Some(code.chunk())
+    Arena::holds(block, code.chunk())
 }

@@ -207,13 +207,34 @@ fn expose(program: &Path) -> Result<()> {
     Command::new("ln").arg("-sf").args([program, &bin]).run()
 }
 
+/// Installs packages of conda-forge with all that they need, and returns their prefix.
+pub fn conda_environment(name: &str, packages: &[&str]) -> Result<PathBuf> {
+    let prefix = tools().join(name);
+    let finished = prefix.join(".finished");
+    if !finished.exists() {
+        let mut create = micromamba(&prefix);
+        (create.args(packages).run())
+            .with_context(|| format!("micromamba is needed to install {packages:?}"))?;
+        fs::write(finished, "")?;
+    }
+    Ok(prefix)
+}
+
 fn conda_forge(package: &str, prefix: &Path) -> Result<()> {
-    Command::new("micromamba")
-        .args(["create", "--yes", "--quiet", "--no-deps"])
-        .args(["--override-channels", "--channel=conda-forge", package])
-        .arg("--prefix")
-        .arg(prefix)
-        .run()
+    micromamba(prefix).args(["--no-deps", package]).run()
+}
+
+fn micromamba(prefix: &Path) -> Command {
+    let mut create = Command::new("micromamba");
+    create.args([
+        "create",
+        "--yes",
+        "--quiet",
+        "--override-channels",
+        "--channel=conda-forge",
+    ]);
+    create.arg("--prefix").arg(prefix);
+    create
 }
 
 pub fn bpf_linker() -> Result<()> {

@@ -13,6 +13,7 @@ mod lint;
 mod package;
 mod paths;
 mod release;
+mod runtimes;
 mod test;
 
 use std::ffi::OsString;

@@ -4,6 +4,8 @@
 //! 50 ms and 5 MB. It is right for modules and BPF programs however lately they were loaded, and
 //! `kptr_restrict` does not hide it.
 
+use std::sync::{Arc, Mutex};
+
 use anyhow::Result;
 use aya::Ebpf;
 use aya::maps::{Array, MapData};
@@ -14,7 +16,7 @@ use crate::sys::Plain;
 
 /// It also keeps the programs loaded and attached.
 pub struct KernelNames {
-    ebpf: Ebpf,
+    ebpf: Arc<Mutex<Ebpf>>,
     name: Array<MapData, Plain<KernelName>>,
 }
 
@@ -23,12 +25,18 @@ impl KernelNames {
 
     pub(super) fn new(mut ebpf: Ebpf) -> Result<Self> {
         let name = super::load::take_map(&mut ebpf, "KERNEL_NAME")?.try_into()?;
+        let ebpf = Arc::new(Mutex::new(ebpf));
         Ok(Self { ebpf, name })
+    }
+
+    pub(super) fn ebpf(&self) -> Arc<Mutex<Ebpf>> {
+        self.ebpf.clone()
     }
 
     /// The function at `address`, and its module unless it is in the kernel proper.
     pub fn look_up(&mut self, address: u64) -> Option<(String, Option<String>)> {
-        let program = <&RawTracePoint>::try_from(self.ebpf.program(Self::PROGRAM)?).ok()?;
+        let ebpf = self.ebpf.lock().ok()?;
+        let program = <&RawTracePoint>::try_from(ebpf.program(Self::PROGRAM)?).ok()?;
         let mut options = RawTracePointRunOptions::new();
         options.args[0] = address;
         program.test_run(options).ok()?;

@@ -6,13 +6,13 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail};
 use aya::maps::Map;
-use aya::programs::{PerfEvent, ProgramError, RawTracePoint};
+use aya::programs::{ProgramError, RawTracePoint};
 use aya::{Ebpf, EbpfLoader};
 use profiler_common::abi::{Config, PID_LIMIT, scope};
 use rustix::time::{ClockId, clock_getres};
 
 use super::host::Lack;
-use super::{BlockStore, KernelNames, Members, Sampler, host, layout};
+use super::{BlockStore, KernelNames, Members, Programs, Sampler, host, layout};
 use crate::collect::{Scope, Settings};
 use crate::sys::{self, CpuTimer, Plain, SharedWords};
 
@@ -25,6 +25,7 @@ const MIB: u32 = 1 << 20;
 
 pub struct Loaded {
     pub sampler: Sampler,
+    pub programs: Programs,
     pub blocks: BlockStore,
     pub kernel_names: KernelNames,
     /// Present when the scope is a set of processes.
@@ -61,9 +62,7 @@ pub fn load(settings: &Settings) -> Result<Loaded> {
         .load(OBJECT)
         .context(refused())?;
 
-    let sample = <&mut PerfEvent>::try_from(program(&mut ebpf, "sample")?)?;
-    sample.load().map_err(explain)?;
-    let sample = sample.fd()?.try_clone()?;
+    let sample = Programs::load(&mut ebpf, "native")?;
     load_raw_tracepoint(&mut ebpf, KernelNames::PROGRAM)?;
 
     let timer_bytes = u64::from(cpus) * CpuTimer::RING_BYTES as u64;
@@ -74,15 +73,19 @@ pub fn load(settings: &Settings) -> Result<Loaded> {
         load_raw_tracepoint(&mut ebpf, "inherit_scope")?
             .attach("sched_process_fork")
             .context("cannot follow new processes: the kernel lacks CONFIG_BPF_EVENTS")?;
-        let words = share(&take_map(&mut ebpf, "MEMBERS")?, member_words * 8)?;
+        let words = share(&ebpf, "MEMBERS", member_words * 8)?;
         members.insert(Members(Arc::new(words))).add_trees(pids)?;
     }
 
-    let arena = share(&take_map(&mut ebpf, "ARENA")?, arena_bytes)?;
+    let arena = share(&ebpf, "ARENA", arena_bytes)?;
+    let blocks = BlockStore::new(arena, take_map(&mut ebpf, "BLOCKS")?.try_into()?);
+    let sampler = Sampler::new(&mut ebpf, sample, possible_cpus, config.period_nanos)?;
+    let kernel_names = KernelNames::new(ebpf)?;
     Ok(Loaded {
-        blocks: BlockStore::new(arena, take_map(&mut ebpf, "BLOCKS")?.try_into()?),
-        sampler: Sampler::new(&mut ebpf, sample, possible_cpus, config.period_nanos)?,
-        kernel_names: KernelNames::new(ebpf)?,
+        sampler,
+        programs: Programs::new(kernel_names.ebpf()),
+        blocks,
+        kernel_names,
         members,
         map_bytes,
     })
@@ -125,7 +128,7 @@ fn refused() -> Lack {
 }
 
 /// The verifier's log runs to thousands of lines, so it is kept for debugging.
-fn explain(error: ProgramError) -> anyhow::Error {
+pub(super) fn explain(error: ProgramError) -> anyhow::Error {
     let ProgramError::LoadError {
         io_error,
         verifier_log,
@@ -139,7 +142,7 @@ fn explain(error: ProgramError) -> anyhow::Error {
     }
     let log = verifier_log.to_string();
     let is_summary = |line: &&str| {
-        ["processed ", "stack depth", "verification time"]
+        ["processed ", "stack depth", "subprog ", "verification time"]
             .iter()
             .any(|start| line.starts_with(start))
     };
@@ -150,7 +153,10 @@ fn explain(error: ProgramError) -> anyhow::Error {
     anyhow!("{cause} ({io_error}). PROFILER_LOG=debug shows the whole log").context(refused())
 }
 
-fn program<'a>(ebpf: &'a mut Ebpf, name: &str) -> Result<&'a mut aya::programs::Program> {
+pub(super) fn program<'a>(
+    ebpf: &'a mut Ebpf,
+    name: &str,
+) -> Result<&'a mut aya::programs::Program> {
     ebpf.program_mut(name)
         .with_context(|| format!("the BPF object has no program {name}"))
 }
@@ -166,9 +172,10 @@ pub(super) fn take_map(ebpf: &mut Ebpf, name: &str) -> Result<Map> {
         .with_context(|| format!("the BPF object has no map {name}"))
 }
 
-fn share(map: &Map, bytes: u32) -> Result<SharedWords> {
-    let Map::Array(data) = map else {
-        bail!("only an array can be shared with BPF");
+/// The map stays in `ebpf`, since programs that are loaded later need its descriptor.
+fn share(ebpf: &Ebpf, name: &str, bytes: u32) -> Result<SharedWords> {
+    let Some(Map::Array(data)) = ebpf.map(name) else {
+        bail!("the BPF object has no array {name}");
     };
     SharedWords::map(data.fd().as_fd(), bytes as usize).context("cannot map a BPF array")
 }

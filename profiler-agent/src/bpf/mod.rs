@@ -5,15 +5,18 @@ pub mod host;
 mod kernel_names;
 pub mod layout;
 mod load;
+mod programs;
 mod records;
 mod sampler;
 mod scope;
 mod side_band;
 mod tables;
 
+pub use aya::programs::ProgramFd;
 pub use host::address_mask;
 pub use kernel_names::KernelNames;
 pub use load::load;
+pub use programs::Programs;
 pub use records::{CgroupPath, RawSample};
 pub use sampler::{Batch, Sampler};
 pub use scope::Members;

@@ -5,8 +5,8 @@ use std::ffi::CStr;
 use bytemuck::{Pod, pod_collect_to_vec, try_pod_read_unaligned};
 use foldhash::HashMap;
 use profiler_common::abi::{
-    CgroupRecord, FrameAddress, RecordHeader, ResumeRecord, STACK_BLOCK_BYTES, SampleRecord,
-    StackRecord, kind,
+    CgroupRecord, Entry, RecordHeader, ResumeRecord, STACK_BLOCK_BYTES, SampleRecord, StackRecord,
+    kind,
 };
 use profiler_common::unwind::Ending;
 
@@ -40,8 +40,11 @@ impl RawSample {
         &self.frames[..self.record.kernel_frames.into()]
     }
 
-    pub fn user_frames(&self) -> &[FrameAddress] {
-        bytemuck::cast_slice(&self.frames[self.record.kernel_frames.into()..])
+    /// What a runtime keeps apart from the machine's stack, and then that stack.
+    pub fn user_entries(&self) -> [impl Iterator<Item = Entry>; 2] {
+        let words = &self.frames[self.record.kernel_frames.into()..];
+        let (apart, on_stack) = words.split_at(self.record.words_apart.into());
+        [apart, on_stack].map(Entry::all_in)
     }
 
     pub fn ending(&self) -> Ending {
@@ -50,7 +53,7 @@ impl RawSample {
 
     /// False for a kernel thread, and for a process between programs or late in its exit.
     pub fn has_user_stack(&self) -> bool {
-        self.record.user_frames > 0 || self.ending() != Ending::Root
+        self.record.user_words > 0 || self.ending() != Ending::Root
     }
 
     /// Roughly, the memory that it holds.

@@ -41,6 +41,8 @@ pub struct Sampler {
     assembler: Assembler,
     /// Events that were read ahead of the samples of their time.
     early: Vec<Event>,
+    /// The records of timers that have been replaced.
+    left_over: Vec<u64>,
     nominal_period: u64,
     period: u64,
     next_change: u64,
@@ -58,6 +60,7 @@ impl Sampler {
             epoll: epoll::create(epoll::CreateFlags::CLOEXEC)?,
             assembler: Assembler::default(),
             early: Vec::new(),
+            left_over: Vec::new(),
             nominal_period: period,
             period,
             next_change: 0,
@@ -82,6 +85,19 @@ impl Sampler {
             })?;
         }
         Ok(())
+    }
+
+    /// An event keeps its program for life, so each timer is replaced. The new one starts first:
+    /// hearing twice of a process does no harm.
+    pub fn change_program(&mut self, program: ProgramFd) {
+        self.program = program;
+        for cpu in 0..self.timers.len() {
+            if let Some(old) = self.timers[cpu].take() {
+                // One that fails is started at the next check.
+                let _ = self.start_timer(cpu as u32);
+                old.drain(&mut self.left_over);
+            }
+        }
     }
 
     /// Makes [`Self::wait`] return whenever `fd` is readable.
@@ -117,7 +133,7 @@ impl Sampler {
 
         // Events come second, so that every sample's own have been written by now.
         let mut events = std::mem::take(&mut self.early);
-        let mut words = Vec::new();
+        let mut words = std::mem::take(&mut self.left_over);
         for timer in self.timers.iter().flatten() {
             timer.drain(&mut words);
         }

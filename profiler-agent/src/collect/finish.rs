@@ -2,13 +2,16 @@
 
 use std::sync::Arc;
 
-use profiler_common::abi::{FrameAddress, MAX_USER_FRAMES};
-use profiler_common::unwind::{self, Ending, Memory, Rule, Tables, Trace};
+use bytemuck::Zeroable;
+use profiler_common::abi::{Entry, FrameAddress, MAX_USER_FRAMES, RuntimeFrame};
+use profiler_common::runtime::{self, Heap, RuntimeTrace, State};
+use profiler_common::unwind::{Ending, Memory, Rule, Tables, Trace};
+use profiler_inspect::runtime::Target;
 
 use super::rules::Rules;
-use super::{Site, Window};
+use super::stack::Stack;
 use crate::bpf::{self, RawSample};
-use crate::process::{AddressSpace, KernelTable, Mapping, Module, Modules, Opener};
+use crate::process::{AddressSpace, KernelTable, Mapping, Module, Modules, Opener, Process};
 use crate::{Native, sys};
 
 /// How often an address outside every known mapping may cause a process's to be read again.
@@ -23,76 +26,129 @@ pub struct Outcome {
 pub struct Finisher<'a> {
     sample: &'a RawSample,
     opener: Opener<'a>,
-    space: &'a mut Option<Arc<AddressSpace>>,
-    table: &'a mut KernelTable,
+    process: &'a mut Process,
     modules: &'a mut Modules,
     rules: &'a mut Rules,
-    window: &'a mut Window,
+    stack: Stack<'a>,
     /// The mapping of the latest frame. Most callers are in the same one.
     current: Option<(Mapping, Arc<Module>)>,
-    frames: usize,
+    /// Whether a frame was in a runtime's own file, and whether one was in generated code.
+    has_met_runtime: bool,
+    has_met_generated_code: bool,
 }
 
 impl<'a> Finisher<'a> {
     pub fn new(
         sample: &'a RawSample,
         opener: Opener<'a>,
-        (space, table): (&'a mut Option<Arc<AddressSpace>>, &'a mut KernelTable),
-        (modules, rules, window): (&'a mut Modules, &'a mut Rules, &'a mut Window),
+        process: &'a mut Process,
+        (modules, rules): (&'a mut Modules, &'a mut Rules),
+        stack: Stack<'a>,
     ) -> Self {
         Self {
             sample,
             opener,
-            space,
-            table,
+            process,
             modules,
             rules,
-            window,
+            stack,
             current: None,
-            frames: 0,
+            has_met_runtime: false,
+            has_met_generated_code: false,
         }
     }
 
     pub fn finish(&mut self) -> Outcome {
+        self.find_runtime();
         let by_kernel = self
             .take_kernel_walk()
             .err()
             .unwrap_or(self.sample.ending());
-        let (Ending::RulesNotLoaded, Some(resume)) = (by_kernel, &self.sample.resume) else {
-            let is_from_kernel = by_kernel != Ending::RulesNotLoaded;
-            return Outcome {
-                ending: by_kernel,
-                is_from_kernel,
-            };
-        };
-        let mut registers = resume.record.registers;
-        let ending = loop {
-            if let Err(code) = unwind::step::<Native>(&mut registers, self) {
-                break Ending::from_code(code);
+        let mut is_runtime_missed = self.sample.record.runtime == 0 && self.has_met_generated_code;
+        let mut ending = by_kernel;
+        if let (Ending::RulesNotLoaded, Some(resume)) = (by_kernel, &self.sample.resume) {
+            let mut registers = resume.record.registers;
+            let mut state = self.process.runtime.state().unwrap_or(State::zeroed());
+            let mut steps = (0..MAX_USER_FRAMES)
+                .map(|_| state.step::<Native, { runtime::ALL }>(&mut registers, self));
+            ending = steps
+                .find_map(Result::err)
+                .map_or(Ending::TooDeep, Ending::from_code);
+            is_runtime_missed |= state.runtime == 0 && self.has_met_generated_code;
+        }
+        ending = self.stack.end(&mut self.process.runtime, ending);
+        self.process
+            .runtime
+            .target()
+            .into_iter()
+            .for_each(Target::renew);
+
+        if let Some(kind) = self.process.runtime.kind() {
+            is_runtime_missed |=
+                kind.has_frames_apart() && self.sample.record.runtime == 0 && self.has_met_runtime;
+            if is_runtime_missed {
+                ending = Ending::RuntimeNotAttached;
             }
-        };
+        }
         Outcome {
             ending,
-            is_from_kernel: false,
+            is_from_kernel: by_kernel != Ending::RulesNotLoaded,
         }
     }
 
-    /// The program's own file.
-    pub fn executable(&mut self) -> Option<Arc<profiler_store::Module>> {
-        let mapping = self.space.as_ref()?.executable()?;
+    /// The program's own file, if the process's labels lack it.
+    pub fn missing_executable(&mut self) -> Option<Arc<profiler_store::Module>> {
+        let space = self.process.space.as_ref();
+        let mapping = space
+            .filter(|_| self.process.labels.lacks_executable())?
+            .executable()?;
         let module = self
             .modules
             .resolve(mapping, &self.opener, &mut self.rules.worker);
         Some(module.info.clone())
     }
 
+    /// New code always starts with a miss, so other samples need not look.
+    fn find_runtime(&mut self) {
+        let runtime = &mut self.process.runtime;
+        if runtime.is_settled() || self.sample.resume.is_none() && runtime.kind().is_none() {
+            return;
+        }
+        let seen = (self.opener.tid, self.sample.record.header.time_nanos);
+        let candidates = self
+            .process
+            .space
+            .iter()
+            .flat_map(|space| space.runtime_candidates());
+        for mapping in candidates.flatten() {
+            let known = mapping.source.module.get().cloned();
+            let module = known.unwrap_or_else(|| {
+                self.modules
+                    .resolve(&mapping, &self.opener, &mut self.rules.worker)
+            });
+            self.stack
+                .runtimes
+                .look_into(runtime, seen, &mapping, &module);
+            if runtime.is_settled() {
+                return;
+            }
+        }
+    }
+
     /// Keeps the kernel's frames up to the first that it left by another file's rules.
     fn take_kernel_walk(&mut self) -> Result<(), Ending> {
-        for &frame in self.sample.user_frames() {
-            let was_known = self.enter(frame.address())?;
-            self.push(frame)?;
-            if !was_known {
-                return Err(Ending::StaleMapping);
+        let [_, on_stack] = self.sample.user_entries();
+        for entry in on_stack {
+            match entry {
+                Entry::Native(frame) => {
+                    let was_known = self.enter(frame.address())?;
+                    self.push(frame)?;
+                    if !was_known {
+                        return Err(Ending::StaleMapping);
+                    }
+                }
+                Entry::Runtime(frame) => self.push_runtime(frame)?,
+                Entry::StackAddress(address) => self.push_stack_address(address)?,
             }
         }
         Ok(())
@@ -113,6 +169,7 @@ impl<'a> Finisher<'a> {
         let record = &self.sample.record;
         let was_known = self.is_settled(&mapping, &module)
             && self
+                .process
                 .table
                 .admit(&mapping, &module, address, record.table_version);
         self.current = Some((mapping, module));
@@ -121,7 +178,11 @@ impl<'a> Finisher<'a> {
 
     /// Whether the kernel may walk through a mapping by itself.
     fn is_settled(&self, mapping: &Mapping, module: &Module) -> bool {
-        let executable = self.space.as_ref().and_then(|space| space.executable());
+        let executable = self
+            .process
+            .space
+            .as_ref()
+            .and_then(|space| space.executable());
         let is_library = !executable.is_some_and(|own| Arc::ptr_eq(&own.source, &mapping.source));
         let now_nanos = self.sample.record.header.time_nanos;
         // A file that could not be opened may be found at the next miss.
@@ -130,7 +191,7 @@ impl<'a> Finisher<'a> {
     }
 
     fn find_mapping(&mut self, address: u64) -> Result<Mapping, Ending> {
-        let space = self.space.as_mut().ok_or(Ending::ProcessGone)?;
+        let space = self.process.space.as_mut().ok_or(Ending::ProcessGone)?;
         if let Some(mapping) = space.find(address) {
             return Ok(mapping.clone());
         }
@@ -176,21 +237,44 @@ impl Tables for Finisher<'_> {
 
 impl Trace for Finisher<'_> {
     fn push(&mut self, frame: FrameAddress) -> Result<(), Ending> {
-        self.frames += 1;
-        if self.frames > MAX_USER_FRAMES {
-            return Err(Ending::TooDeep);
+        let address = frame.address();
+        // A runtime's step asks for no rule.
+        if !(self.current.as_ref()).is_some_and(|(mapping, _)| mapping.addresses.contains(&address))
+        {
+            self.enter(address)?;
         }
         let (mapping, module) = self.current.as_ref().ok_or(Ending::BadReturnAddress)?;
+        self.has_met_runtime |= module.facts().is_some_and(|facts| facts.runtime.is_some());
+        if module.is_generated() {
+            let perf_map = self.process.perf_map.get_or_insert_default();
+            if !std::mem::replace(&mut self.has_met_generated_code, true) {
+                perf_map.refresh(self.opener.tid, self.sample.record.header.time_nanos);
+            }
+            if let Some(location) = perf_map.locate(address) {
+                return self.stack.push_named(location);
+            }
+        }
         let address = match mapping.source.is_file() || module.facts().is_some() {
-            true => module.address_of(mapping.file_offset_of(frame.address())),
-            false => frame.address(),
+            true => module.address_of(mapping.file_offset_of(address)),
+            false => address,
         };
-        self.window.add_module(module);
-        self.window.push(Site::User {
-            module: module.id,
-            address,
-            is_call: frame.is_call(),
-        });
-        Ok(())
+        self.stack.push_native(module, address, frame.is_call())
+    }
+}
+
+impl RuntimeTrace for Finisher<'_> {
+    fn push_runtime(&mut self, frame: RuntimeFrame) -> Result<(), Ending> {
+        self.stack.push_runtime(&mut self.process.runtime, frame)
+    }
+
+    fn push_stack_address(&mut self, address: u64) -> Result<(), Ending> {
+        self.stack
+            .end_native_frame(&mut self.process.runtime, address)
+    }
+}
+
+impl Heap for Finisher<'_> {
+    fn load_bytes(&mut self, address: u64, into: &mut [u8]) -> Option<()> {
+        self.process.runtime.target()?.load_bytes(address, into)
     }
 }

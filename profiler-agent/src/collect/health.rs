@@ -5,6 +5,8 @@ use std::time::Duration;
 use profiler_common::unwind::Ending;
 use profiler_store::Weight;
 
+use crate::runtime::RuntimeCount;
+
 /// Totals since the collector started. Every known reason is listed, even at zero.
 #[derive(Clone, Debug, Default)]
 pub struct Health {
@@ -20,6 +22,7 @@ pub struct Health {
     pub endings: Vec<(&'static str, u64)>,
     /// Samples whose walk ended in the kernel. The agent finished the others.
     pub unwound_in_kernel: u64,
+    pub runtimes: Vec<RuntimeCount>,
     /// The CPU time of the agent's process and of its workers.
     pub agent_cpu: Duration,
     pub worker_cpu: Duration,
@@ -37,6 +40,7 @@ pub(super) struct Totals {
     pub unwound_in_kernel: u64,
     pub lost_events: u64,
     pub losses: Losses,
+    pub runtimes: Vec<RuntimeCount>,
 }
 
 /// The samples that never reached the walker.
@@ -77,6 +81,7 @@ impl Totals {
                 .zip(self.endings)
                 .collect(),
             unwound_in_kernel: self.unwound_in_kernel,
+            runtimes: self.runtimes.clone(),
             ..Health::default()
         }
     }

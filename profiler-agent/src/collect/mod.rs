@@ -11,7 +11,9 @@ mod health;
 mod reader;
 mod rules;
 mod settings;
+mod stack;
 mod walker;
+mod weave;
 mod window;
 
 use std::sync::mpsc::{self, Receiver};
@@ -29,6 +31,7 @@ pub(crate) use window::{Site, Window};
 use crate::bpf::{self, Members};
 use crate::labels::Labeller;
 use crate::process::procfs;
+use crate::runtime::Runtimes;
 use crate::symbolize::{Namer, OnProgress};
 use crate::sys;
 use crate::throttling::Residents;
@@ -82,12 +85,20 @@ impl Collector {
         let (batch_sender, batches) = mpsc::channel();
         let (window_sender, windows) = mpsc::channel();
 
-        let members = loaded.members;
+        let (members, mut programs, steer) = (loaded.members, loaded.programs, control.clone());
+        let runtimes = Runtimes::new(Box::new(move |kind| {
+            let program = programs.add(kind)?;
+            program
+                .into_iter()
+                .for_each(|program| steer.change_program(program));
+            Ok(())
+        }));
 
         let walker = Walker::new(
             loaded.blocks,
             rule_worker,
             labeller,
+            runtimes,
             members.as_ref(),
             totals.clone(),
         )

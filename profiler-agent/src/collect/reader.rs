@@ -1,10 +1,10 @@
 //! The thread that empties the kernel's rings into a bounded queue.
 
 use std::os::fd::{AsFd, OwnedFd};
-use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
 use std::sync::atomic::{AtomicBool, AtomicUsize};
 use std::sync::mpsc::Sender;
+use std::sync::{Arc, Mutex};
 
 use anyhow::Result;
 use foldhash::HashSet;
@@ -12,7 +12,7 @@ use profiler_store::Weight;
 use rustix::event::EventfdFlags;
 
 use super::health::Losses;
-use crate::bpf::{Batch, Change, Event, Members, RawSample, Sampler};
+use crate::bpf::{Batch, Change, Event, Members, ProgramFd, RawSample, Sampler};
 use crate::process::find_executable;
 
 /// Past the first limit, samples lose their copies of the stack. Past the second, they are dropped.
@@ -27,6 +27,7 @@ pub struct Control {
     bell: OwnedFd,
     wants_cut: AtomicBool,
     wants_stop: AtomicBool,
+    next_program: Mutex<Option<ProgramFd>>,
 }
 
 impl Control {
@@ -35,20 +36,29 @@ impl Control {
             bell: rustix::event::eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)?,
             wants_cut: false.into(),
             wants_stop: false.into(),
+            next_program: Mutex::default(),
         })
     }
 
     /// Ends the window after every sample that has been taken so far.
     pub fn cut(&self) {
-        self.ring(&self.wants_cut);
+        self.wants_cut.store(true, SeqCst);
+        self.ring();
     }
 
     pub fn stop(&self) {
-        self.ring(&self.wants_stop);
+        self.wants_stop.store(true, SeqCst);
+        self.ring();
     }
 
-    fn ring(&self, wish: &AtomicBool) {
-        wish.store(true, SeqCst);
+    pub fn change_program(&self, program: ProgramFd) {
+        if let Ok(mut next) = self.next_program.lock() {
+            *next = Some(program);
+        }
+        self.ring();
+    }
+
+    fn ring(&self) {
         // It fails only when the counter is full, and then the bell is ringing already.
         let _ = rustix::io::write(&self.bell, &1u64.to_ne_bytes());
     }
@@ -110,6 +120,10 @@ impl Reader {
             let _ = rustix::io::read(&self.control.bell, &mut [0; 8]);
             if self.control.wants_stop.load(SeqCst) {
                 return;
+            }
+            if let Ok(Some(program)) = self.control.next_program.lock().map(|mut next| next.take())
+            {
+                self.sampler.change_program(program);
             }
             let ends_window = self.control.wants_cut.swap(false, SeqCst);
             // A command that we start joins the scope just after its fork.

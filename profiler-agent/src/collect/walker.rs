@@ -9,11 +9,13 @@ use super::finish::Finisher;
 use super::health::{Losses, Totals};
 use super::reader::Delivery;
 use super::rules::Rules;
+use super::stack::Stack;
 use super::{Site, Window};
 use crate::bpf::{Batch, BlockStore, Change, Event, Members, RawSample};
 use crate::history::now_unix_nanos;
 use crate::labels::Labeller;
 use crate::process::{Modules, Opener, Processes};
+use crate::runtime::Runtimes;
 use crate::sys;
 use crate::worker::Worker;
 
@@ -22,6 +24,7 @@ pub struct Walker {
     modules: Modules,
     rules: Rules,
     labeller: Labeller,
+    runtimes: Runtimes,
     window: Window,
     /// Until its `exec`, a child of this process is ourselves on the way to starting a command.
     launcher: Option<u32>,
@@ -39,6 +42,7 @@ impl Walker {
         blocks: BlockStore,
         mut worker: Worker,
         labeller: Labeller,
+        runtimes: Runtimes,
         members: Option<&Members>,
         shared_totals: Arc<Mutex<Totals>>,
     ) -> Self {
@@ -48,6 +52,7 @@ impl Walker {
             modules: Modules::new(&mut worker),
             rules: Rules::new(blocks, worker),
             labeller,
+            runtimes,
             window: Window::starting_now(),
             launcher: members
                 .filter(|members| !members.contains(own))
@@ -71,6 +76,7 @@ impl Walker {
             self.take_batch(std::mem::take(&mut delivery.batch));
             self.processes.sweep(self.now_nanos);
             self.totals.losses = delivery.losses;
+            self.totals.runtimes.clone_from(&self.runtimes.tally.0);
             if let Ok(mut shared) = self.shared_totals.lock() {
                 shared.clone_from(&self.totals);
             }
@@ -133,15 +139,12 @@ impl Walker {
                 executable: sample.executable.as_ref(),
                 others: &self.processes,
             },
-            (&mut process.space, &mut process.table),
-            (&mut self.modules, &mut self.rules, &mut self.window),
+            &mut process,
+            (&mut self.modules, &mut self.rules),
+            Stack::new(&sample, &mut self.runtimes, &mut self.window),
         );
         let outcome = finisher.finish();
-        let executable = process
-            .labels
-            .lacks_executable()
-            .then(|| finisher.executable())
-            .flatten();
+        let executable = finisher.missing_executable();
 
         let labels = self
             .labeller
@@ -166,6 +169,7 @@ impl Walker {
             self.window.discard_stack();
         }
 
+        process.table.set_runtime(process.runtime.state());
         let (placement, blocks) = (process.labels.placement, &mut self.rules.blocks);
         process
             .table

@@ -6,7 +6,7 @@ use std::time::{Instant, SystemTime, UNIX_EPOCH};
 
 use foldhash::HashMap;
 use profiler_common::unwind::Ending;
-use profiler_store::{Labels, Profile, ProfileBuilder, Sample, Tick, Weight};
+use profiler_store::{Labels, Location, Profile, ProfileBuilder, Sample, Tick, Weight};
 
 use crate::process::{Module, Modules, OpenFile};
 use crate::symbolize::NamedSites;
@@ -23,6 +23,8 @@ pub enum Site {
         /// False for an instruction that was interrupted.
         is_call: bool,
     },
+    /// One that was named as it was sampled, by its key in [`Window::named`].
+    Named(usize),
 }
 
 pub struct Window {
@@ -36,6 +38,8 @@ pub struct Window {
     pub retired: HashMap<u32, Arc<str>>,
     /// The modules of the sites, each with its file if that could be opened.
     pub modules: HashMap<u32, (Arc<Module>, Option<Arc<OpenFile>>)>,
+    /// By address, which cannot be reused while this holds the value.
+    pub named: HashMap<usize, Arc<Location>>,
     label_sets: Vec<Arc<Labels>>,
     /// By address, which cannot be reused while `label_sets` holds the value.
     label_numbers: HashMap<usize, u32>,
@@ -63,6 +67,7 @@ impl Window {
             site_numbers: HashMap::default(),
             retired: HashMap::default(),
             modules: HashMap::default(),
+            named: HashMap::default(),
             label_sets: Vec::new(),
             label_numbers: HashMap::default(),
             stacks: HashMap::default(),
@@ -76,6 +81,12 @@ impl Window {
         self.modules
             .entry(module.id)
             .or_insert_with(|| (module.clone(), None));
+    }
+
+    pub(super) fn add_named(&mut self, location: Arc<Location>) -> Site {
+        let key = Arc::as_ptr(&location).addr();
+        self.named.entry(key).or_insert(location);
+        Site::Named(key)
     }
 
     /// Adds a caller to the stack being built.

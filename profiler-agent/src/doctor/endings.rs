@@ -10,9 +10,7 @@ pub fn remedy_for(ending: Ending) -> &'static str {
         Ending::UnsupportedRule | Ending::UnknownRegister => {
             "The profiler cannot follow its rules: report the module and the address"
         }
-        Ending::NoFramePointer => {
-            "Have the runtime keep frame pointers, as Java does with -XX:+PreserveFramePointer"
-        }
+        Ending::NoFramePointer => "Have its generator keep frame pointers",
         Ending::BadReturnAddress => "Check the .cfi directives of its assembly",
         Ending::UnreadableStack => "Record for longer, so that the kernel has its rules",
         Ending::TooDeep => "The 1024 frames nearest the leaf are kept",
@@ -22,6 +20,12 @@ pub fn remedy_for(ending: Ending) -> &'static str {
         Ending::UnreadableFile => "Reinstall or rebuild it for this architecture",
         Ending::ProcessGone => "Run as root, and start recording before the process starts",
         Ending::Process32Bit => "Use a 64-bit build",
+        Ending::RuntimeNotAttached => {
+            "This passes once the profiler has attached: record for longer"
+        }
+        Ending::BadRuntimeFrame => {
+            "A few are expected. If there are many, report the runtime's version"
+        }
     }
 }
 

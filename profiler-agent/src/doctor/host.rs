@@ -6,6 +6,9 @@ use std::os::unix::fs::MetadataExt;
 use anyhow::Result;
 use rustix::thread::CapabilitySet as Caps;
 
+use profiler_common::runtime::Kind;
+use profiler_inspect::runtime::about;
+
 use super::{Finding, Status};
 use crate::bpf::host::{self, Lack};
 use crate::bpf::{self, layout};
@@ -114,12 +117,12 @@ pub fn examine_host(allow_unsafe_kernel: bool) -> Result<Vec<Finding>> {
         worker(),
     ]);
     let is_hopeless = findings.iter().any(|found| found.status == Status::Failed);
-    findings.push(match is_hopeless {
-        true => Finding::new(
+    findings.extend(match is_hopeless {
+        true => vec![Finding::new(
             "sampler",
             Status::Unknown,
             "not tried, because of what failed above",
-        ),
+        )],
         false => sampler(),
     });
     Ok(findings)
@@ -283,7 +286,7 @@ fn worker() -> Finding {
     }
 }
 
-fn sampler() -> Finding {
+fn sampler() -> Vec<Finding> {
     let loaded = bpf::load(&Settings {
         scope: Scope::Processes(Vec::new()),
         frequency: 1,
@@ -293,9 +296,35 @@ fn sampler() -> Finding {
         labels: Default::default(),
         debug: Default::default(),
     });
-    let started = loaded.and_then(|mut loaded| loaded.sampler.start());
-    judge(
-        "sampler",
-        started.map(|()| "the BPF program loads, and its timers start"),
-    )
+    let started = loaded.and_then(|mut loaded| {
+        loaded.sampler.start()?;
+        Ok(loaded.programs)
+    });
+    let (started, programs) = match started {
+        Ok(programs) => (
+            Ok("the BPF program loads, and its timers start"),
+            Some(programs),
+        ),
+        Err(error) => (Err(error), None),
+    };
+    let mut findings = vec![judge("sampler", started)];
+    findings.extend(programs.map(runtimes));
+    findings
+}
+
+fn runtimes(mut programs: bpf::Programs) -> Finding {
+    let titles: Vec<_> = Kind::ALL.iter().map(|&kind| about(kind).title).collect();
+    match Kind::ALL
+        .iter()
+        .try_for_each(|&kind| programs.add(kind).map(drop))
+    {
+        Ok(()) => Finding::ok(
+            "runtimes",
+            format!("the BPF programs for {} load", titles.join(", ")),
+        ),
+        Err(error) => Finding {
+            status: Status::Warning,
+            ..failure("runtimes", &error)
+        },
+    }
 }

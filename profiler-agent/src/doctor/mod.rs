@@ -5,6 +5,7 @@ mod host;
 mod names;
 mod package;
 mod process;
+mod runtime;
 mod unwind;
 
 use serde::Serialize;

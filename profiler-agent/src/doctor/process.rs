@@ -10,7 +10,7 @@ use profiler_common::unwind::{Ending, Rule};
 use serde::Serialize;
 
 use super::package::Packages;
-use super::{Finding, Status, names, remedy_for, unwind};
+use super::{Finding, Status, names, remedy_for, runtime, unwind};
 use crate::process::{Mapping, Module, Modules, Opener, Processes, procfs};
 use crate::symbolize::{DebugOptions, Examiner};
 use crate::sys;
@@ -48,20 +48,29 @@ pub fn examine_process(id: u32, options: &DebugOptions) -> Result<ProcessReport>
     };
     let (mut worker, mut examiner) = (Worker::start()?, Examiner::new(options)?);
     let mut known = Modules::new(&mut worker);
-    let mut modules: Vec<Arc<Module>> = Vec::new();
+    let mut modules: Vec<(Arc<Module>, Option<Finding>)> = Vec::new();
     for mapping in &mappings {
         let module = known.resolve(mapping, &opener, &mut worker);
-        if modules.iter().all(|other| other.id != module.id) {
-            modules.push(module);
+        if modules.iter().all(|(other, _)| other.id != module.id) {
+            let runtime = runtime::judge(tid, mapping, &module);
+            modules.push((module, runtime));
         }
     }
-    let paths = modules.iter().map(|module| &*module.info.path);
+    let paths = modules.iter().map(|(module, _)| &*module.info.path);
     let packages = Packages::owning(Path::new(&format!("/proc/{tid}/root")), paths);
 
-    let reports = modules.iter().map(|module| {
+    let is_attached =
+        (modules.iter().flat_map(|(_, runtime)| runtime)).any(|found| found.status == Status::Ok);
+    let reports = modules.into_iter().map(|(module, runtime)| {
         let (info, package) = (&module.info, packages.of(&module.info.path));
         let mut findings = Vec::from_iter(module.only_rule().map(without_rules));
-        if let (Some(facts), Some(file)) = (module.facts(), known.file(module)) {
+        if is_attached && module.is_generated() {
+            findings = vec![Finding::ok(
+                unwind::CHECK,
+                "generated code is followed by its runtime",
+            )];
+        }
+        if let (Some(facts), Some(file)) = (module.facts(), known.file(&module)) {
             let provenance = examiner.examine(module.id, info, file, &facts.segments);
             if findings.is_empty() {
                 let survey = worker.ask(&Request::Survey, &[file.file.as_fd()]);
@@ -69,6 +78,7 @@ pub fn examine_process(id: u32, options: &DebugOptions) -> Result<ProcessReport>
             }
             findings.extend(names::judge(&provenance, info, package));
         }
+        findings.extend(runtime);
         if &*info.path == "[vdso]" {
             findings.iter_mut().for_each(excuse_kernel);
         }
@@ -134,7 +144,7 @@ fn without_rules(rule: Rule) -> Finding {
         (Status::Warning, detail, remedy_for(Ending::UnreadableFile))
     } else {
         let detail =
-            "generated code has no names, and is followed only if it keeps a frame pointer";
+            "generated code is named only by a perf map, and followed only by its frame pointer";
         (Status::Unknown, detail, remedy_for(Ending::NoFramePointer))
     };
     Finding::new(unwind::CHECK, status, detail).with_remedy(remedy)

@@ -8,6 +8,9 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 use std::sync::{Arc, OnceLock};
 
+use profiler_common::runtime::Kind;
+use profiler_inspect::{Facts, runtime};
+
 use super::{Module, procfs};
 
 /// A device's major and minor numbers, and an inode number.
@@ -45,6 +48,12 @@ impl Source {
         self.name().ends_with(".so") || self.name().contains(".so.")
     }
 
+    fn may_hold_runtime(&self) -> bool {
+        let name = self.name();
+
+        (Kind::ALL.iter()).any(|&kind| (runtime::about(kind).is_library)(&name))
+    }
+
     fn is_loader(&self) -> bool {
         self.is_library()
             && ["ld-", "ld.so"]
@@ -79,6 +88,21 @@ impl Mapping {
         self.file_offset
             .wrapping_add(address - self.addresses.start)
     }
+
+    /// What the process has added to the addresses in the file.
+    pub fn bias(&self, facts: &Facts) -> Option<u64> {
+        let mapped = self.file_offset..self.file_offset_of(self.addresses.end);
+        let segment = facts.segments.iter().find(|segment| {
+            segment.file_offset < mapped.end
+                && segment.file_offset.saturating_add(segment.size) > mapped.start
+        })?;
+        let file_start = self.addresses.start.wrapping_sub(mapped.start);
+        Some(
+            file_start
+                .wrapping_add(segment.file_offset)
+                .wrapping_sub(segment.address),
+        )
+    }
 }
 
 #[derive(Clone, Default)]
@@ -87,6 +111,7 @@ pub struct AddressSpace {
     mappings: BTreeMap<u64, Mapping>,
     executable: Option<Mapping>,
     is_run_by_loader: bool,
+    runtime_library: Option<Mapping>,
     /// When `/proc` may next be asked for a mapping that is not here.
     pub next_reread_nanos: u64,
 }
@@ -108,7 +133,7 @@ impl AddressSpace {
         );
         if let Some(started) = space.find(stat.start_code).cloned() {
             let all = std::iter::once(&started).chain(&mappings);
-            all.for_each(|mapping| space.note_executable(mapping));
+            all.for_each(|mapping| space.note(mapping));
         }
         Some(space)
     }
@@ -123,9 +148,17 @@ impl AddressSpace {
         self.executable.as_ref()
     }
 
+    /// The mappings to look into for a runtime.
+    pub fn runtime_candidates(&self) -> [Option<Mapping>; 2] {
+        [self.executable.clone(), self.runtime_library.clone()]
+    }
+
     /// `exec` maps the program first, unless the loader was run with the program as its argument.
-    fn note_executable(&mut self, mapping: &Mapping) {
+    fn note(&mut self, mapping: &Mapping) {
         let source = &mapping.source;
+        if self.runtime_library.is_none() && source.may_hold_runtime() {
+            self.runtime_library = Some(mapping.clone());
+        }
         if self.executable.is_none() && source.is_file() {
             self.is_run_by_loader |= source.is_loader();
             if !(self.is_run_by_loader && source.is_library()) {
@@ -137,7 +170,7 @@ impl AddressSpace {
     /// Adds a mapping in place of whatever it overlaps.
     pub fn map(&mut self, mapping: Mapping) {
         let Range { start, end } = mapping.addresses;
-        self.note_executable(&mapping);
+        self.note(&mapping);
         if let Some(mut after) = self.find(end).cloned() {
             after.file_offset = after.file_offset_of(end);
             after.addresses.start = end;

@@ -17,11 +17,12 @@ use rustix::process::{Pid, test_kill_process};
 
 pub use mapping::{AddressSpace, Mapping};
 pub use module::{Module, Modules};
-pub use open::{OpenFile, Opener, Version, find_executable};
+pub use open::{OpenFile, Opener, Version, find_executable, root_of};
 pub use table::KernelTable;
 
 use crate::bpf::{Change, Event, RawSample};
 use crate::labels::ProcessLabels;
+use crate::runtime::{PerfMap, Runtime};
 
 /// Samples of a process go on for a moment after its exit record, and its children may need it.
 const KEPT_AFTER_EXIT_NANOS: u64 = 2_000_000_000;
@@ -52,6 +53,9 @@ pub struct Process {
     has_exited: bool,
     pub table: KernelTable,
     pub labels: ProcessLabels,
+    pub runtime: Runtime,
+    /// Present once a sample has been in generated code.
+    pub perf_map: Option<Box<PerfMap>>,
 }
 
 impl Processes {

@@ -9,7 +9,7 @@ use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use foldhash::HashMap;
-use profiler_common::unwind::{Arch, Ending, Rule};
+use profiler_common::unwind::{Arch, Ending, Rule, form};
 use profiler_inspect::{Facts, Machine};
 use rustix::fs::MemfdFlags;
 
@@ -46,6 +46,10 @@ impl Module {
             Code::File(facts) => Some(facts),
             Code::Opaque(_) => None,
         }
+    }
+
+    pub fn is_generated(&self) -> bool {
+        matches!(self.code, Code::Opaque(rule) if rule.form == form::FRAME_POINTER)
     }
 
     /// The ELF address of a byte of code or, failing that, its offset.

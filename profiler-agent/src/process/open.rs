@@ -196,7 +196,7 @@ fn hides_inodes(file: &File) -> bool {
         .is_ok_and(|system| matches!(system.f_type as u32, OVERLAYFS_MAGIC | BTRFS_MAGIC))
 }
 
-fn root_of(task: u32) -> rustix::io::Result<OwnedFd> {
+pub fn root_of(task: u32) -> rustix::io::Result<OwnedFd> {
     let flags = OFlags::PATH | OFlags::DIRECTORY | OFlags::CLOEXEC;
     rustix::fs::open(format!("/proc/{task}/root"), flags, Mode::empty())
 }

@@ -3,6 +3,9 @@
 use std::fs;
 use std::os::fd::{AsRawFd, BorrowedFd};
 use std::os::unix::fs::MetadataExt;
+use std::time::Duration;
+
+use rustix::time::{ClockId, clock_gettime};
 
 use super::Mapping;
 use crate::sys::monotonic_nanos;
@@ -11,6 +14,8 @@ pub struct Stat {
     pub parent: u32,
     pub start_code: u64,
     pub start_stack: u64,
+    /// In clock ticks since boot.
+    start_time: u64,
 }
 
 impl Stat {
@@ -29,8 +34,32 @@ impl Stat {
         let field = |number: usize| fields.get(number - 3).copied();
         Some(Self {
             parent: field(4)?.parse().ok()?,
+            start_time: field(22)?.parse().ok()?,
             start_code: field(26)?.parse().ok()?,
             start_stack: field(28)?.parse().ok()?,
+        })
+    }
+}
+
+/// Who a process is to the files that it makes.
+pub struct Identity {
+    /// In its own PID namespace.
+    pub own_pid: u32,
+    pub user: u32,
+    /// Rounded up.
+    pub age: Duration,
+}
+
+impl Identity {
+    pub fn read(task: u32) -> Option<Self> {
+        let status = fs::read(format!("/proc/{task}/status")).ok()?;
+        let started = Stat::read(*numbers_after(&status, "Tgid:")?.first()? as u32)?.start_time;
+        let started = Duration::from_secs(started) / rustix::param::clock_ticks_per_second() as u32;
+        let since_boot = Duration::try_from(clock_gettime(ClockId::Boottime)).ok()?;
+        Some(Self {
+            own_pid: *numbers_after(&status, "NStgid:")?.last()? as u32,
+            user: *numbers_after(&status, "Uid:")?.last()? as u32,
+            age: since_boot.saturating_sub(started) + Duration::from_millis(20),
         })
     }
 }
@@ -99,10 +128,17 @@ pub fn locked_bytes(map: BorrowedFd) -> Option<u64> {
 
 /// The first number on the line that starts with `key`.
 fn number_in(path: &str, key: &str) -> Option<u64> {
-    let bytes = fs::read(path).ok()?;
-    let text = String::from_utf8_lossy(&bytes);
+    numbers_after(&fs::read(path).ok()?, key)?.first().copied()
+}
+
+fn numbers_after(bytes: &[u8], key: &str) -> Option<Vec<u64>> {
+    let text = String::from_utf8_lossy(bytes);
     let line = text.lines().find_map(|line| line.strip_prefix(key))?;
-    line.split_whitespace().next()?.parse().ok()
+    Some(
+        line.split_whitespace()
+            .map_while(|word| word.parse().ok())
+            .collect(),
+    )
 }
 
 #[cfg(test)]

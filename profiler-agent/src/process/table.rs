@@ -7,6 +7,7 @@ use profiler_common::abi::SampleRecord;
 use profiler_common::abi::table::{
     CodeKey, MAX_MAPPINGS, MappingEntry, ProcessHeader, process_key,
 };
+use profiler_common::runtime::State;
 
 use super::{Mapping, Module};
 use crate::bpf::BlockStore;
@@ -23,6 +24,7 @@ pub struct KernelTable {
     version: u32,
     /// The image and placement that the kernel's copy is for. `None` when that is out of date.
     written: Option<(u64, u32)>,
+    runtime: Option<Box<State>>,
 }
 
 const UNWRITTEN: u32 = 0;
@@ -93,6 +95,14 @@ impl KernelTable {
         self.written = None;
     }
 
+    pub fn set_runtime(&mut self, state: Option<State>) {
+        if self.runtime.as_ref().map(|known| &known.layout) != state.as_ref().map(|new| &new.layout)
+        {
+            self.runtime = state.map(Box::new);
+            self.written = None;
+        }
+    }
+
     /// Brings the kernel's copy up to date for the process of `sample`. `versions` counts tables
     /// of all processes, so that one's is never mistaken for another's with the same PID.
     pub fn write(
@@ -115,6 +125,7 @@ impl KernelTable {
             placement: placement.into(),
             version: (*versions).into(),
             mappings: self.entries.len() as u64,
+            runtime: self.runtime.as_ref().map_or(0, |state| state.runtime),
         };
         let mut block = bytemuck::cast_slice(&[header]).to_vec();
         for (entry, since) in &mut self.entries {
@@ -123,6 +134,7 @@ impl KernelTable {
                 *since = *versions;
             }
         }
+        block.extend(self.runtime.iter().flat_map(|state| state.layout));
         blocks.put(header.key, &block);
     }
 }
@@ -153,18 +165,6 @@ fn entry_for(mapping: &Mapping, module: &Module) -> MappingEntry {
 fn witness(mapping: &Mapping, module: &Module) -> Option<(u64, u64)> {
     let facts = module.facts()?;
     let build_id = facts.build_id.as_ref()?;
-    let mapped = mapping.file_offset..mapping.file_offset_of(mapping.addresses.end);
-    let segment = facts.segments.iter().find(|segment| {
-        segment.file_offset < mapped.end
-            && segment.file_offset.saturating_add(segment.size) > mapped.start
-    })?;
-    let segment_start = mapping
-        .addresses
-        .start
-        .wrapping_add(segment.file_offset)
-        .wrapping_sub(mapped.start);
-    let address = segment_start
-        .wrapping_sub(segment.address)
-        .wrapping_add(build_id.address);
+    let address = mapping.bias(facts)?.wrapping_add(build_id.address);
     Some((address, u64::from_ne_bytes(*build_id.bytes.first_chunk()?)))
 }

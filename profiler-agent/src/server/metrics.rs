@@ -37,6 +37,7 @@ fn render(totals: &Totals, usage: &Usage, credentials_are_stale: bool) -> Result
         totals.lost.seconds(),
     )?;
     add_sampling(&page, &totals.health)?;
+    add_runtimes(&page, &totals.health)?;
     add_cost(&page, &totals.health)?;
     add_store(&page, &totals.store)?;
     page.gauges(
@@ -154,6 +155,25 @@ fn add_sampling(page: &Page, health: &Health) -> Result<()> {
         "profiler_unwound_in_kernel_ratio",
         "The share of samples whose walk ended in the kernel, since the agent started.",
         health.unwound_in_kernel as f64 / health.samples.max(1) as f64,
+    )
+}
+
+fn add_runtimes(page: &Page, health: &Health) -> Result<()> {
+    let counts = || health.runtimes.iter();
+    page.counters_by(
+        "profiler_runtime_processes_total",
+        "Processes with an interpreter or a virtual machine, by whether its frames can be read.",
+        ["runtime", "outcome"],
+        counts().map(|count| {
+            let outcome = count.outcome.as_ref().map_or("unsupported", |_| "attached");
+            ([count.kind.name(), outcome], count.processes as f64)
+        }),
+    )?;
+    page.counters(
+        "profiler_runtime_attach_seconds_total",
+        "The time from a runtime's first sample until it was attached, summed over processes.",
+        "runtime",
+        counts().map(|count| (count.kind.name(), count.time_to_attach.as_secs_f64())),
     )
 }
 

@@ -62,7 +62,9 @@ impl Namer {
         };
         let mut named = NamedSites::default();
         for &[next, caller] in window.stacks().flat_map(|stack| stack.array_windows()) {
-            if sites[caller as usize].may_hide_calls(&sites[next as usize]) {
+            // The native frame that an interpreter's frames replace was no tail call.
+            let is_native = !matches!(window.sites[next as usize], Site::Named(_));
+            if is_native && sites[caller as usize].may_hide_calls(&sites[next as usize]) {
                 named.restored.entry([next, caller]).or_insert_with(|| {
                     self.restorer
                         .between(&mut self.client, with_module(caller), with_module(next))
@@ -101,6 +103,9 @@ impl Namer {
                     .entry(module)
                     .or_default()
                     .push(((address, is_call), n)),
+                Site::Named(key) => {
+                    sites[n] = Some(NamedSite::opaque(window.named[&key].clone()).into());
+                }
                 Site::Kernel(address) => {
                     let retired = window.retired.get(&(n as u32)).map(|name| &**name);
                     let (location, is_lasting) = kernel::locate(&mut self.kernel, address, retired);

@@ -57,6 +57,7 @@ fn a_fit_host_really_loads_the_sampler() {
         "cgroups",
         "worker",
         "sampler",
+        "runtimes",
     ] {
         assert_finding(&report["host"], check, "ok", "");
     }

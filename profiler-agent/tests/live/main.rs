@@ -21,6 +21,7 @@ mod readers;
 mod real_programs;
 mod record;
 mod report;
+mod runtimes;
 mod serving;
 mod stacks;
 mod support;

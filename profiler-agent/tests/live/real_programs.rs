@@ -27,17 +27,18 @@ fn assert_whole_and_in_kernel(target: Running) {
             Some(agent.metrics())
                 .filter(|metrics| value(metrics, "profiler_samples_total") >= samples + stretch)
         });
-        let [now, now_in_kernel, whole] = [
+        let [now, now_in_kernel, whole, early] = [
             "profiler_samples_total",
             "profiler_unwound_in_kernel_total",
             r#"profiler_walks_total{ending="root"}"#,
+            r#"profiler_walks_total{ending="runtime_not_attached"}"#,
         ]
         .map(|series| value(&metrics, series));
         let share = (now_in_kernel - in_kernel) / (now - samples);
         (samples, in_kernel) = (now, now_in_kernel);
         shares.push(share);
         if share >= 0.99 {
-            assert!(whole / samples >= 0.99, "{metrics}");
+            assert!(whole / (samples - early) >= 0.99, "{metrics}");
             println!("{whole} of {samples} whole. In the kernel, by stretch: {shares:.3?}");
             return;
         }

@@ -8,6 +8,10 @@ use bytemuck::{Pod, Zeroable};
 use crate::unwind::Registers;
 
 pub const MAX_USER_FRAMES: usize = 1024;
+/// Room for that many frames of a runtime and some native ones, within a per-CPU value's 32 KiB.
+pub const MAX_USER_WORDS: usize = 3 * MAX_USER_FRAMES + 384;
+/// For finding a thread among an interpreter's, and then for the frames that it keeps apart.
+pub const MAX_STEPS_APART: u32 = 8192;
 /// The default of `kernel.perf_event_max_stack`.
 pub const MAX_KERNEL_FRAMES: usize = 127;
 /// A stack is copied in aligned blocks of the smallest page size, so one fault costs one block.
@@ -32,7 +36,8 @@ pub struct RecordHeader {
     pub time_nanos: u64,
 }
 
-/// Followed by the kernel's addresses and then the user's [`FrameAddress`]es, each leaf first.
+/// Followed by the kernel's addresses, the [`Entry`](super::Entry)s that a runtime keeps apart, and
+/// those of the machine's stack, each leaf first.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
 pub struct SampleRecord {
@@ -49,13 +54,18 @@ pub struct SampleRecord {
     pub pid: u32,
     pub tid: u32,
     pub kernel_frames: u16,
-    pub user_frames: u16,
+    pub user_words: u16,
+    /// How many of those are kept apart, and how their walk ended.
+    pub words_apart: u16,
+    pub ending_apart: u8,
+    /// The bit of the runtime that the walk knew of, or zero.
+    pub runtime: u8,
     /// An [`Ending`](crate::unwind::Ending).
     pub ending: u8,
     pub is_kernel_thread: u8,
     /// Set when the process's cgroups were sent. Root cgroups have no record.
     pub has_cgroups: u8,
-    pub padding: u8,
+    pub padding: [u8; 5],
     pub process_name: [u8; 16],
     pub thread_name: [u8; 16],
 }
@@ -90,36 +100,4 @@ pub struct CgroupRecord {
     pub hierarchy: u64,
 }
 
-/// Where a user frame is executing, as an address in its process.
-#[repr(transparent)]
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Pod, Zeroable)]
-pub struct FrameAddress(u64);
-
-impl FrameAddress {
-    const IS_CALL: u64 = 1 << 63;
-
-    /// The instruction that was interrupted.
-    #[inline(always)]
-    pub const fn exact(address: u64) -> Self {
-        Self(address & !Self::IS_CALL)
-    }
-
-    /// The call that will return to `address`, which may itself be in the next function.
-    #[inline(always)]
-    pub const fn call_before(address: u64) -> Self {
-        Self(address.wrapping_sub(1) | Self::IS_CALL)
-    }
-
-    /// An address inside the instruction.
-    #[inline(always)]
-    pub const fn address(self) -> u64 {
-        self.0 & !Self::IS_CALL
-    }
-
-    #[inline(always)]
-    pub const fn is_call(self) -> bool {
-        self.0 & Self::IS_CALL != 0
-    }
-}
-
-const _: () = assert!(size_of::<SampleRecord>() == 88);
+const _: () = assert!(size_of::<SampleRecord>() == 96);

@@ -4,8 +4,8 @@
 //! agent clears it before reusing the space, so a reader that still finds the key afterwards has
 //! read a whole block.
 //!
-//! A *process block* lists the mappings that a process's samples have touched. A *chunk block*
-//! holds the rules of 64 KiB of one file:
+//! A *process block* lists the mappings that a process's samples have touched, and the layout of
+//! its runtime if it has one. A *chunk block* holds the rules of 64 KiB of one file:
 //!
 //! | words | content |
 //! |---|---|
@@ -64,7 +64,8 @@ pub const fn process_key(pid: u32) -> u64 {
     1 << 63 | pid as u64
 }
 
-/// The start of a process block. Its [`MappingEntry`]s follow, ordered by address.
+/// The start of a process block. Its [`MappingEntry`]s follow, ordered by address, and then the
+/// [`LAYOUT_WORDS`](crate::runtime::LAYOUT_WORDS) of any runtime.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
 pub struct ProcessHeader {
@@ -74,6 +75,8 @@ pub struct ProcessHeader {
     pub placement: u64,
     pub version: u64,
     pub mappings: u64,
+    /// The bit of its runtime, or zero.
+    pub runtime: u64,
 }
 
 #[repr(C)]
@@ -126,7 +129,14 @@ impl ProcessHeader {
             placement: word(2)?,
             version: word(3)?,
             mappings: word(4)?,
+            runtime: word(5)?,
         })
+    }
+
+    /// Where the layout starts, in words from the start of the block.
+    #[inline(always)]
+    pub const fn layout_at(&self) -> u32 {
+        HEADER_WORDS.wrapping_add((self.mappings as u32).wrapping_mul(ENTRY_WORDS))
     }
 }
 

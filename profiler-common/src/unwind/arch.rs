@@ -3,6 +3,7 @@
 use bytemuck::{Pod, Zeroable};
 
 use super::{Memory, Rule};
+use crate::abi::FrameAddress;
 
 /// A register's number is its place in the kernel's `pt_regs`, so one copy fills [`Registers`].
 pub trait Arch {
@@ -51,13 +52,30 @@ impl Registers {
     }
 
     #[inline(always)]
-    pub(super) fn get(&self, register: u8) -> Option<u64> {
+    pub fn frame<A: Arch>(&self) -> FrameAddress {
+        match self.interrupted {
+            0 => FrameAddress::call_before(self.values[A::PC]),
+            _ => FrameAddress::exact(self.values[A::PC]),
+        }
+    }
+
+    /// Becomes a caller of which nothing but these three registers is known.
+    #[inline(always)]
+    pub fn return_to<A: Arch>(&mut self, pc: u64, sp: u64, fp: Option<u64>) {
+        (self.known, self.interrupted) = (0, 0);
+        self.values[A::PC] = pc;
+        self.set(A::SP, Some(sp));
+        self.set(A::FP, fp);
+    }
+
+    #[inline(always)]
+    pub fn get(&self, register: u8) -> Option<u64> {
         let register = usize::from(register % 32);
         (self.known >> register & 1 != 0).then_some(self.values[register])
     }
 
     #[inline(always)]
-    pub(super) fn set(&mut self, register: u8, value: Option<u64>) {
+    pub fn set(&mut self, register: u8, value: Option<u64>) {
         if let Some(value) = value {
             self.values[usize::from(register % 32)] = value;
             self.known |= 1 << (register % 32);

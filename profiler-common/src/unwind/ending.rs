@@ -58,6 +58,10 @@ endings! {
     /// The process ended before the agent could read its mappings.
     ProcessGone = "process_gone", "process gone";
     Process32Bit = "process_32_bit", "32-bit process";
+    /// The sample was taken before the kernel knew the layout of the process's runtime.
+    RuntimeNotAttached = "runtime_not_attached", "runtime not yet attached";
+    /// A runtime's frame was half built, or its memory was swapped out or had moved on.
+    BadRuntimeFrame = "bad_runtime_frame", "runtime frame not readable";
 }
 
 impl Ending {

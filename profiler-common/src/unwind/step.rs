@@ -42,13 +42,20 @@ pub fn step<A: Arch>(
     registers: &mut Registers,
     walk: &mut (impl Memory + Tables + Trace),
 ) -> Result<(), u8> {
+    let rule = walk.rule(registers.frame::<A>().address());
+    follow::<A>(&rule.map_err(code)?, registers, walk)
+}
+
+/// [`step`], once the frame's rule is known.
+#[inline(always)]
+pub fn follow<A: Arch>(
+    rule: &Rule,
+    registers: &mut Registers,
+    walk: &mut (impl Memory + Trace),
+) -> Result<(), u8> {
     let pc = registers.values[A::PC];
     let interrupted = registers.interrupted != 0;
-    let mut frame = match interrupted {
-        true => FrameAddress::exact(pc),
-        false => FrameAddress::call_before(pc),
-    };
-    let rule = walk.rule(frame.address()).map_err(code)?;
+    let mut frame = registers.frame::<A>();
 
     // No call comes before a return address that the kernel or a fiber's maker planted.
     if rule.form == form::SIGNAL || rule.form == form::BEFORE_FIBER_ENTRY {
@@ -67,7 +74,7 @@ pub fn step<A: Arch>(
             registers.mark_interrupted();
             Ok(())
         }
-        _ => leave_call::<A, _>(registers, &rule, walk).map_err(|ending| match rule.form {
+        _ => leave_call::<A, _>(registers, rule, walk).map_err(|ending| match rule.form {
             form::FRAME_POINTER => code(Ending::NoFramePointer),
             _ => code(ending),
         }),

@@ -31,6 +31,16 @@ const PACKAGES: &[&str] = &[
     "xz-utils",
 ];
 
+const RUNTIME_PACKAGES: &[&str] = &[
+    "busybox-static",
+    "dash",
+    "mount",
+    "nodejs",
+    "openjdk-21-jre-headless",
+    "python3",
+    "util-linux",
+];
+
 /// What it takes to install a package, and to run a service and a container.
 const SERVER_PACKAGES: &[&str] = &[
     "busybox-static",
@@ -73,6 +83,8 @@ pub enum Root {
     /// The real programs that the tests profile
     #[default]
     Debian,
+    /// Python, Java and Node.js, from Debian 13
+    Runtimes,
     /// BusyBox alone, with no C library
     Busybox,
     /// systemd as the first process, with dpkg and runc
@@ -85,8 +97,13 @@ impl Root {
             Self::Debian => PACKAGES,
             Self::Busybox => &["busybox-static"],
             Self::Server => SERVER_PACKAGES,
+            Self::Runtimes => RUNTIME_PACKAGES,
         };
-        let suite = suite_for_host_programs()?;
+        let suite = match self {
+            // Debian 12's Node.js is too old.
+            Self::Runtimes => "trixie",
+            _ => suite_for_host_programs()?,
+        };
         let list_hash = Sha256::digest(packages.join(","));
         let name = format!("guest/{arch}/{suite}-root-{list_hash:.8x}.ext4");
         paths::cached(&name, |image| {

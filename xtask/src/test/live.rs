@@ -1,5 +1,6 @@
 //! Runs the privileged tests, `profiler-agent/tests/live`, on the host and in guests.
 
+use std::env;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
@@ -9,11 +10,16 @@ use crate::arch::Arch;
 use crate::cargo::{REPORT_ARTIFACTS, cargo, executable};
 use crate::command::{CommandExt, as_root};
 use crate::guest::{self, Guest, PAYLOAD, Root};
+use crate::runtimes::{self, Versions};
 use crate::{cross, install, paths, release};
 
 /// A test in a guest, and the test on the host that reads what it leaves.
 const RECORDS_BOARD: &str = "report::guest_only::stripped_program_is_recorded_for_the_host";
 const NAMES_BOARD: &str = "report::host_only::arm64_profile_is_named_by_an_ordinary_user";
+
+const RUNTIME_TESTS: &str = "runtimes::";
+/// These know no architecture, so the guest of the host's own is enough for them.
+const NEUTRAL_TESTS: [&str; 3] = ["comparing::", "debuginfod::", "serving::"];
 
 /// Fails, with the profiler's own reason, where the privileged tests cannot run.
 pub fn check_host() -> Result<()> {
@@ -47,19 +53,71 @@ pub fn on_host(filters: &[String]) -> Result<()> {
             &[RECORDS_BOARD.into()],
         )?;
     }
-    let mut run = Command::new(&tests);
-    run.args(selection)
-        .env("PROFILER_TEST_ARM64_OUT", recorded)
-        .env("PATH", install::search_path()?)
-        // Built beforehand, since root may have no Rust toolchain.
-        .env("PROFILER_TEST_PROGRAMS", programs(&tests, Arch::HOST)?)
-        .current_dir(paths::root().join("profiler-agent"));
+    let mut run = command_on_host(&tests, Versions::OldestAndNewest)?;
+    run.args(selection).env("PROFILER_TEST_ARM64_OUT", recorded);
     as_root(run).run()
 }
 
+/// Runs the tests of runtimes on every supported version, and prints the table in the docs.
+pub fn every_runtime(filters: &[String]) -> Result<()> {
+    let scratch = paths::scratch()?;
+    let table = scratch.path().join("table");
+    fs_err::write(&table, "")?;
+    let mut run = command_on_host(&test_binary(Arch::HOST)?, Versions::All)?;
+    // One at a time, since the times to attach are reported.
+    run.args(["--test-threads=1", "--skip=guest_only::"]);
+    match filters {
+        [] => run.arg(RUNTIME_TESTS),
+        _ => run.args(filters.iter().map(|part| format!("{RUNTIME_TESTS}{part}"))),
+    };
+    run.env("PROFILER_TEST_TABLE", &table);
+    as_root(run).run()?;
+    println!("| runtime | samples | with the known chain | time to attach |\n|---|--:|--:|--:|");
+    print!("{}", fs_err::read_to_string(table)?);
+    Ok(())
+}
+
+fn command_on_host(tests: &Path, versions: Versions) -> Result<Command> {
+    let mut run = Command::new(tests);
+    run.env("PATH", install::search_path()?)
+        .env(
+            "PROFILER_TEST_RUNTIMES",
+            env::join_paths(runtimes::install_for_tests(versions)?)?,
+        )
+        // Built beforehand, since root may have no Rust toolchain.
+        .env("PROFILER_TEST_PROGRAMS", programs(tests, Arch::HOST)?)
+        .current_dir(paths::root().join("profiler-agent"));
+    Ok(run)
+}
+
+/// The runtimes have a root of their own, and so a boot of their own.
 pub fn in_guest(arch: Arch, settings: guest::Settings, filters: &[String]) -> Result<()> {
     let native_tests = test_binary(Arch::HOST)?;
-    let selection = select(&native_tests, "host_only::", filters)?;
+    let names = list(
+        &native_tests,
+        &select(&native_tests, "host_only::", filters)?,
+    )?;
+    let (of_runtimes, mut others): (Vec<_>, Vec<_>) = names
+        .into_iter()
+        .partition(|name| name.starts_with(RUNTIME_TESTS));
+    if arch != Arch::HOST && filters.is_empty() {
+        others.retain(|name| !NEUTRAL_TESTS.iter().any(|start| name.starts_with(start)));
+    }
+    paths::emptied(guest::out_dir(arch))?;
+    let boots = [(Root::Debian, others), (Root::Runtimes, of_runtimes)];
+    // The host's own tests cover its architecture's runtimes, and `doctor`'s the guest's verifier.
+    let is_wanted =
+        |root: Root| arch != Arch::HOST || !filters.is_empty() || matches!(root, Root::Debian);
+    for (root, names) in boots {
+        if is_wanted(root) && !names.is_empty() {
+            boot(arch, root, settings, names)?;
+        }
+    }
+    Ok(())
+}
+
+fn boot(arch: Arch, root: Root, settings: guest::Settings, names: Vec<String>) -> Result<()> {
+    let native_tests = test_binary(Arch::HOST)?;
     let (tests, programs) = (test_binary(arch)?, programs(&native_tests, arch)?);
     let profiler = release::portable(arch)?;
     let inside = |path: &Path| format!("{PAYLOAD}/{}", path.file_name().unwrap().display());
@@ -68,19 +126,24 @@ pub fn in_guest(arch: Arch, settings: guest::Settings, filters: &[String]) -> Re
         "PROFILER_TEST_GUEST=1".to_owned(),
         format!("PROFILER_TEST_BINARY={}", inside(&profiler)),
         format!("PROFILER_TEST_PROGRAMS={}", inside(&programs)),
+        format!(
+            "PROFILER_TEST_RUNTIMES={}",
+            runtimes::in_guest(arch.debian_name())
+        ),
         inside(&tests),
+        "--exact".to_owned(),
         "--test-threads=1".to_owned(),
         // A failure is explained at once, in case the guest does not reach the end.
         "--nocapture".to_owned(),
     ];
-    command.extend(selection);
+    command.extend(names);
     let guest = Guest {
         arch,
-        root: Root::Debian,
+        root,
         settings,
         payload: vec![profiler, programs, tests],
     };
-    guest.run(&command, &paths::emptied(guest::out_dir(arch))?)
+    guest.run(&command, &guest::out_dir(arch))
 }
 
 /// The programs that the tests profile, and the clients that they check the agent with.
@@ -131,16 +194,24 @@ fn test_binary(arch: Arch) -> Result<PathBuf> {
 fn select(native_tests: &Path, skipped: &str, filters: &[String]) -> Result<Vec<String>> {
     let mut selection = vec![format!("--skip={skipped}")];
     selection.extend_from_slice(filters);
-    let mut list = Command::new(native_tests);
-    let names = list
-        .args(["--list", "--format=terse"])
-        .args(&selection)
-        .read()?;
+    let names = list(native_tests, &selection)?;
     ensure!(
         !names.is_empty(),
         "no test outside {skipped} matches {filters:?}"
     );
     Ok(selection)
+}
+
+fn list(native_tests: &Path, selection: &[String]) -> Result<Vec<String>> {
+    let mut list = Command::new(native_tests);
+    let listed = list
+        .args(["--list", "--format=terse"])
+        .args(selection)
+        .read()?;
+    let names = listed
+        .lines()
+        .filter_map(|line| line.strip_suffix(": test"));
+    Ok(names.map(String::from).collect())
 }
 
 /// Builds the test programs for `arch`, and returns their folder.

@@ -35,6 +35,11 @@ pub enum Suite {
         /// Run only the tests whose names contain one of these
         filters: Vec<String>,
     },
+    /// The tests of Python, Java and Node.js, on every supported version
+    Runtimes {
+        /// Run only the tests whose names, after `runtimes::`, start with one of these
+        filters: Vec<String>,
+    },
     /// Profile a program with each form in which users get the profiler
     Dist,
 }
@@ -76,6 +81,9 @@ impl Suite {
                     live::in_guest(arch, settings, &filters)
                 })
             }),
+            Self::Runtimes { filters } => {
+                stage("tests of every runtime", || live::every_runtime(&filters))
+            }
             Self::Dist => stage("distribution checks", dist::run),
         }
     }

@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 use std::ops::Range;
 
-use object::read::elf::{ElfFile64, FileHeader, ProgramHeader};
+use object::read::elf::{ElfFile64, FileHeader, ProgramHeader, Sym, VersionTable};
 use object::{LittleEndian, Object, ObjectSection, SectionKind, elf};
 
 use crate::code::{Code, InstructionSet};
@@ -119,6 +119,37 @@ impl<'data> Elf<'data> {
         let start = self.dynamic_value(address)?;
         let bytes = self.bytes_at(start..start.checked_add(self.dynamic_value(size)?)?)?;
         object::pod::slice_from_all_bytes(bytes).ok()
+    }
+
+    /// The addresses of a symbol that the file defines for others, found by its hash.
+    pub fn exported(&self, name: &str) -> Option<Range<u64>> {
+        let (file, name) = (self.file.as_ref()?, name.as_bytes());
+        let (sections, symbols) = (file.elf_section_table(), file.elf_dynamic_symbol_table());
+        let versions = VersionTable::default();
+        let (_, symbol) = match sections.gnu_hash(LittleEndian, self.bytes).ok()? {
+            Some((table, _)) => table.find(
+                LittleEndian,
+                name,
+                elf::gnu_hash(name),
+                None,
+                symbols,
+                &versions,
+            ),
+            None => {
+                let (table, _) = sections.hash(LittleEndian, self.bytes).ok()??;
+                table.find(
+                    LittleEndian,
+                    name,
+                    elf::hash(name),
+                    None,
+                    symbols,
+                    &versions,
+                )
+            }
+        }?;
+        let start = symbol.st_value(LittleEndian);
+        let end = start.checked_add(symbol.st_size(LittleEndian))?;
+        (!symbol.is_undefined(LittleEndian)).then_some(start..end)
     }
 
     /// The names of the libraries that the file is linked to, each with all that follows it.

@@ -6,6 +6,8 @@ use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::Xxh3;
 
 use crate::Error;
+use crate::elf::Elf;
+use crate::runtime::{self, Detection};
 
 /// Of a large file, only this much of each end goes into its identity.
 const HASHED_END_BYTES: usize = 64 << 10;
@@ -22,6 +24,7 @@ pub struct Facts {
     pub build_id: Option<BuildId>,
     /// The executable segments.
     pub segments: Vec<Segment>,
+    pub runtime: Option<Detection>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -98,6 +101,7 @@ fn describe_as<H: FileHeader>(bytes: &[u8], stamp: u64) -> Result<Facts, Error> 
         machine,
         build_id,
         segments: code_segments(headers, endian),
+        runtime: Elf::parse(bytes).ok().and_then(|elf| runtime::detect(&elf)),
     })
 }
 

@@ -1,6 +1,6 @@
 //! Bytes of an executable file in, facts and unwind rules out.
 //!
-//! The bytes come from any container on the host, so only the confined worker calls this crate.
+//! The bytes come from any container on the host, so only the confined worker hands this crate a file.
 //! Any input gives a result or an error, in time and memory that grow no faster than its size.
 //! Files of both architectures can be read on either.
 #![forbid(unsafe_code)]
@@ -11,6 +11,7 @@ mod facts;
 mod go;
 pub mod names;
 mod rules;
+pub mod runtime;
 
 pub use elf::Error;
 pub use facts::{BuildId, Facts, Machine, Segment, describe};

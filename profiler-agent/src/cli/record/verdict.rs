@@ -7,6 +7,7 @@ use profiler_store::{Blame, Module, Profile, Summary, Weight};
 use super::session::Runs;
 use crate::collect::Health;
 use crate::doctor::remedy_for;
+use crate::runtime::RuntimeCount;
 
 /// With fewer, a share of 10% is uncertain by more than three points.
 const ENOUGH_SAMPLES: u64 = 100;
@@ -30,6 +31,7 @@ pub fn describe(profile: &Profile, health: &Health, runs: Option<&Runs>) -> Stri
         ));
     }
 
+    lines.extend(health.runtimes.iter().map(RuntimeCount::describe));
     lines.extend(blame(&summary));
     if profile.lost.count > 0 {
         let lost = profile.lost.count;

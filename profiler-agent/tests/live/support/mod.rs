@@ -146,6 +146,13 @@ impl Recorder {
         self.wait()
     }
 
+    /// For a recorder that writes a file. Returns its messages.
+    pub fn wait_for_end(mut self) -> String {
+        let status = self.running.0.wait().unwrap();
+        assert!(status.success(), "{status}\n{}", self.messages());
+        self.messages()
+    }
+
     pub fn wait(mut self) -> Recording {
         let status = self.running.0.wait().unwrap();
         let [stdout, stderr] = [self.stdout, self.stderr].map(|file| std::fs::read(file).unwrap());

@@ -1,0 +1,217 @@
+//! `/tmp/perf-PID.map`, in which any generator of code can name it: `START SIZE NAME` on each line.
+
+use std::collections::BTreeMap;
+use std::fs::File;
+use std::io::{BufRead, BufReader, Read, Seek, SeekFrom};
+use std::ops::Range;
+use std::os::unix::fs::MetadataExt;
+use std::path::Path;
+use std::sync::{Arc, LazyLock};
+
+use profiler_store::{Frame, Location, Module, Origin, Space};
+
+use crate::process::{OpenFile, Version, procfs, root_of};
+
+/// Of a longer backlog only the end is read, which holds the entries most likely to be in force.
+const MAX_BACKLOG_BYTES: u64 = 64 << 20;
+const MAX_LINE_BYTES: u64 = 4096;
+/// Beyond this, the older half of the entries is dropped.
+const MAX_KEPT_BYTES: usize = 16 << 20;
+const ENTRY_BYTES: usize = 96;
+const REOPEN_NANOS: u64 = 1_000_000_000;
+
+static MODULE: LazyLock<Arc<Module>> = LazyLock::new(|| {
+    let (path, build_id) = ("[jit]".into(), None);
+    Arc::new(Module { path, build_id })
+});
+
+#[derive(Default)]
+pub struct PerfMap {
+    file: Option<(File, Version)>,
+    next_open_nanos: u64,
+    /// Where the first line that has not been taken starts.
+    offset: u64,
+    /// By start address. None overlap.
+    entries: BTreeMap<u64, Entry>,
+    kept_bytes: usize,
+}
+
+struct Entry {
+    end: u64,
+    /// Where its line ends in the file.
+    age: u64,
+    name: Arc<str>,
+    location: Option<Arc<Location>>,
+}
+
+impl PerfMap {
+    /// Reads what the process of `task` has added since the last call.
+    pub fn refresh(&mut self, task: u32, now_nanos: u64) {
+        if now_nanos >= self.next_open_nanos {
+            self.next_open_nanos = now_nanos + REOPEN_NANOS;
+            // A process that has ended, or removed its map, keeps the one that is open.
+            if let Some((file, version)) = open(task)
+                && (self.file.as_ref()).is_none_or(|(_, known)| known.inode != version.inode)
+            {
+                (self.file, self.offset) = (Some((file, version)), 0);
+            }
+        }
+        let Some((file, version)) = self.file.take() else {
+            return;
+        };
+        let size = file.metadata().map_or(self.offset, |now| now.size());
+        if size != self.offset {
+            self.read(&file, size);
+        }
+        self.file = Some((file, version));
+    }
+
+    pub fn locate(&mut self, address: u64) -> Option<Arc<Location>> {
+        let (_, entry) = self.entries.range_mut(..=address).next_back()?;
+        let location = || Location {
+            space: Space::User,
+            module: MODULE.clone(),
+            address: 0,
+            frames: vec![Frame {
+                function: entry.name.clone(),
+                file: None,
+                line: 0,
+                start_line: 0,
+                origin: Origin::Physical,
+            }],
+        };
+        (address < entry.end)
+            .then(|| (entry.location.get_or_insert_with(|| location().into())).clone())
+    }
+
+    fn read(&mut self, mut file: impl Read + Seek, size: u64) -> Option<()> {
+        let skips = size.saturating_sub(self.offset) > MAX_BACKLOG_BYTES;
+        if size < self.offset || self.offset == 0 || skips {
+            // What was not read may have replaced any of these.
+            (self.entries, self.kept_bytes) = Default::default();
+            self.offset = size.saturating_sub(MAX_BACKLOG_BYTES);
+        }
+        let mut is_within_line = self.offset > 0 && self.entries.is_empty() && skips;
+        file.seek(SeekFrom::Start(self.offset)).ok()?;
+        let mut lines = BufReader::new(file.take(size - self.offset));
+        let (mut line, mut position) = (Vec::new(), self.offset);
+        loop {
+            line.clear();
+            let mut piece = lines.by_ref().take(MAX_LINE_BYTES);
+            let length = piece.read_until(b'\n', &mut line).ok()? as u64;
+            let has_ended = line.ends_with(b"\n");
+            // The last line may be half written.
+            if !has_ended && length < MAX_LINE_BYTES {
+                return Some(());
+            }
+            position += length;
+            self.offset = position;
+            if !is_within_line && let Some((addresses, name)) = parse(&line) {
+                self.insert(addresses, name, position);
+            }
+            is_within_line = !has_ended;
+        }
+    }
+
+    /// Code that new code overlaps has been freed, so all of its entry goes.
+    fn insert(&mut self, addresses: Range<u64>, name: Arc<str>, age: u64) {
+        let before = self.entries.range(..addresses.start).next_back();
+        let first = match before {
+            Some((&start, entry)) if entry.end > addresses.start => start,
+            _ => addresses.start,
+        };
+        let size_of = |entry: &Entry| ENTRY_BYTES + entry.name.len();
+        let replaced = self.entries.extract_if(first..addresses.end, |_, _| true);
+        self.kept_bytes -= replaced.map(|(_, entry)| size_of(&entry)).sum::<usize>();
+        let entry = Entry {
+            end: addresses.end,
+            age,
+            name,
+            location: None,
+        };
+        self.kept_bytes += size_of(&entry);
+        self.entries.insert(addresses.start, entry);
+        if self.kept_bytes > MAX_KEPT_BYTES {
+            let mut ages: Vec<_> = self.entries.values().map(|entry| entry.age).collect();
+            let (_, &mut middle, _) = ages.select_nth_unstable(self.entries.len() / 2);
+            self.entries.retain(|_, entry| entry.age >= middle);
+            self.kept_bytes = self.entries.values().map(size_of).sum();
+        }
+    }
+}
+
+/// Only a regular file inside the process's root, which its own user has written in its lifetime.
+fn open(task: u32) -> Option<(File, Version)> {
+    let identity = procfs::Identity::read(task)?;
+    let path = format!("/tmp/perf-{}.map", identity.own_pid);
+    let file = OpenFile::open_in(&root_of(task).ok()?, Path::new(&path)).ok()?;
+    let metadata = file.metadata().ok()?;
+    let version = Version::of(&metadata);
+    let is_its_own = metadata.uid() == identity.user && version.has_changed_within(identity.age);
+    is_its_own.then_some((file, version))
+}
+
+fn parse(line: &[u8]) -> Option<(Range<u64>, Arc<str>)> {
+    let line = String::from_utf8_lossy(line);
+    let mut rest = line.trim();
+    let mut number = || {
+        let (digits, after) = rest.split_once([' ', '\t'])?;
+        rest = after.trim_start();
+        u64::from_str_radix(digits.strip_prefix("0x").unwrap_or(digits), 16).ok()
+    };
+    let (start, size) = (number()?, number()?);
+    let end = start.checked_add(size).filter(|_| size > 0)?;
+    Some((start..end, rest.into()))
+}
+
+#[cfg(test)]
+mod tests {
+    use std::io::Cursor;
+
+    use super::*;
+
+    fn names(map: &mut PerfMap, text: &str, addresses: &[u64]) -> String {
+        map.read(Cursor::new(text), text.len() as u64);
+        let mut name = |&address| match map.locate(address) {
+            Some(location) => location.frames[0].function.to_string(),
+            None => "-".into(),
+        };
+        addresses
+            .iter()
+            .map(&mut name)
+            .collect::<Vec<_>>()
+            .join("|")
+    }
+
+    #[test]
+    fn good_lines_are_used_and_a_torn_one_waits_for_its_end() {
+        let mut map = PerfMap::default();
+        let text = "0x10 0x10 with spaces\r\njunk\n20 0 empty\n30  10\tplain\n40 10 to";
+        let at = [0x10, 0x1f, 0x20, 0x30, 0x40];
+        assert_eq!(
+            names(&mut map, text, &at),
+            "with spaces|with spaces|-|plain|-"
+        );
+        let text = format!("{text}rn\n18 4 newer\n");
+        assert_eq!(names(&mut map, &text, &[0x10, 0x18, 0x40]), "-|newer|torn");
+        assert_eq!(names(&mut map, "50 1 afresh\n", &[0x40, 0x50]), "-|afresh");
+    }
+
+    #[test]
+    fn a_long_line_is_cut_and_its_rest_is_no_entry() {
+        let text = format!("10 1 {}20 1 forged\n30 1 next\n", "x".repeat(4091));
+        let found = names(&mut PerfMap::default(), &text, &[0x10, 0x20, 0x30]);
+        assert_eq!(found, format!("{}|-|next", "x".repeat(4091)));
+    }
+
+    #[test]
+    fn endless_entries_stay_within_the_budget_and_the_newest_are_kept() {
+        let padding = "x".repeat(2000);
+        let text: String = (0..20_000)
+            .map(|n| format!("{n:x} 1 {padding}\n"))
+            .collect();
+        let mut map = PerfMap::default();
+        assert_eq!(names(&mut map, &text, &[0, 19_999]), format!("-|{padding}"));
+        assert!(map.entries.len() * padding.len() < MAX_KEPT_BYTES);
+    }
+}

@@ -1,0 +1,21 @@
+//! Reading a runtime's own structures.
+
+use bytemuck::Pod;
+
+/// All of a process's memory, as it is now. In the agent, that is later than the sample.
+pub trait Heap {
+    fn load_bytes(&mut self, address: u64, into: &mut [u8]) -> Option<()>;
+
+    /// In BPF, the value lands on a stack of 512 bytes: keep it small.
+    #[inline(always)]
+    fn load<T: Pod>(&mut self, address: u64) -> Option<T> {
+        let mut value = T::zeroed();
+        self.load_bytes(address, bytemuck::bytes_of_mut(&mut value))?;
+        Some(value)
+    }
+
+    #[inline(always)]
+    fn field<T: Pod>(&mut self, object: u64, offset: u16) -> Option<T> {
+        self.load(object.wrapping_add(offset.into()))
+    }
+}
