@@ -2,17 +2,18 @@
 
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
+use axum::Extension;
 use axum::extract::{Request, State};
 use axum::http::header::{AUTHORIZATION, CONTENT_TYPE, WWW_AUTHENTICATE};
 use axum::http::{HeaderMap, Method, StatusCode};
 use axum::middleware::Next;
 use axum::response::{IntoResponse, Response};
-use axum::{Extension, Json};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use rustls::pki_types::CertificateDer;
-use serde_json::json;
+use tonic::Status;
 
 use super::access::{Access, Credentials};
+use super::connect;
 use super::tls::Tls;
 use crate::token::Token;
 
@@ -116,31 +117,36 @@ pub async fn guard(
 impl Refusal {
     /// In the protocol of the request: gRPC, Connect or plain HTTP.
     fn answer(self, request: &HeaderMap) -> Response {
-        use tonic::Code::{PermissionDenied, Unauthenticated};
-        let message = match self {
-            Self::NoCertificate => "this agent needs a client certificate",
-            Self::NoToken => {
-                "the token is missing or wrong: send it as `Authorization: Bearer TOKEN`. \
-                 The agent's own is in DATA_DIR/token"
-            }
-            Self::MetricsOnly => "this token may read only /metrics",
+        let (http, status) = match self {
+            Self::NoToken => (
+                StatusCode::UNAUTHORIZED,
+                Status::unauthenticated(
+                    "the token is missing or wrong: send it as `Authorization: Bearer TOKEN`. \
+                     The agent's own is in DATA_DIR/token",
+                ),
+            ),
+            Self::NoCertificate => (
+                StatusCode::FORBIDDEN,
+                Status::permission_denied("this agent needs a client certificate"),
+            ),
+            Self::MetricsOnly => (
+                StatusCode::FORBIDDEN,
+                Status::permission_denied("this token may read only /metrics"),
+            ),
         };
-        let (status, grpc_code, connect_code) = match self {
-            Self::NoToken => (StatusCode::UNAUTHORIZED, Unauthenticated, "unauthenticated"),
-            _ => (StatusCode::FORBIDDEN, PermissionDenied, "permission_denied"),
+        let starts = |header, start: &[u8]| {
+            (request.get(header)).is_some_and(|value| value.as_bytes().starts_with(start))
         };
-        let content_type = request.get(CONTENT_TYPE).map(|value| value.as_bytes());
-        let is = |kind: &[u8]| content_type.is_some_and(|value| value.starts_with(kind));
-        if is(b"application/grpc") {
-            return tonic::Status::new(grpc_code, message).into_http();
+        if starts(CONTENT_TYPE, b"application/grpc") {
+            return status.into_http();
         }
-        if is(b"application/proto") || is(b"application/json") {
-            let error = json!({"code": connect_code, "message": message});
-            return (status, Json(error)).into_response();
+        if starts(CONTENT_TYPE, b"application/proto") || starts(CONTENT_TYPE, b"application/json") {
+            return connect::failure(status);
         }
-        let challenge = [(WWW_AUTHENTICATE, r#"Basic realm="profiler""#)];
-        let challenge = (status == StatusCode::UNAUTHORIZED).then_some(challenge);
-        (status, challenge, format!("{message}\n")).into_response()
+        // A browser would answer the challenge with a dialog, over a page that asks for itself.
+        let challenges = http == StatusCode::UNAUTHORIZED && !starts(AUTHORIZATION, b"Bearer");
+        let challenge = challenges.then_some([(WWW_AUTHENTICATE, r#"Basic realm="profiler""#)]);
+        (http, challenge, format!("{}\n", status.message())).into_response()
     }
 }
 

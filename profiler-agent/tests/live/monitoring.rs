@@ -33,8 +33,9 @@ fn limited_pod() -> Tree {
 }
 
 /// `phases.c`, in a cgroup without a limit of its own.
-fn phases_in(pod: &Tree, seconds: u32) -> Running {
-    let target = Running::ready(Command::new(program("phases.c")).arg(seconds.to_string()));
+fn phases_in(pod: &Tree, seconds: u32, depth: u32) -> Running {
+    let arguments = [seconds, depth].map(|number| number.to_string());
+    let target = Running::ready(Command::new(program("phases.c")).args(arguments));
     pod.add("container", target.pid());
     target
 }
@@ -64,7 +65,7 @@ fn throttling_by_an_ancestor_is_the_kernels_and_functions_sum_to_their_service()
     let pod = limited_pod();
     let host = TempDir::new().unwrap();
     symlink("/sys", host.path().join("sys")).unwrap();
-    let agent = agent_under(host.path(), phases_in(&pod, 1));
+    let agent = agent_under(host.path(), phases_in(&pod, 1, 1));
     let exported = |metrics: &str| {
         ["periods", "throttled_periods", "throttled_seconds"].map(|name| {
             value(
@@ -112,7 +113,7 @@ fn throttling_by_an_ancestor_is_the_kernels_and_functions_sum_to_their_service()
     assert!((seconds.sum::<f64>() - service).abs() < 1e-6, "{after}");
 
     let empty = TempDir::new().unwrap();
-    let blind = agent_under(empty.path(), phases_in(&pod, 1));
+    let blind = agent_under(empty.path(), phases_in(&pod, 1, 1));
     blind.wait_for_samples();
     assert!(!blind.metrics().contains("throttled"));
 }

@@ -1,5 +1,8 @@
 //! The files of `deploy/prometheus` and `deploy/grafana`.
 
+mod fleet;
+mod prometheus;
+
 use std::fs;
 use std::path::PathBuf;
 use std::process::Command;
