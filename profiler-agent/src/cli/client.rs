@@ -103,8 +103,13 @@ impl Client {
     fn explain(&self, status: &Status) -> anyhow::Error {
         let server = &self.server;
         // Only a failure on this side has a source.
-        if let Some(cause) = anyhow::Chain::new(status).skip(1).last() {
-            return explain_failure(server, &cause.to_string());
+        let causes = Vec::from_iter(
+            anyhow::Chain::new(status)
+                .skip(1)
+                .map(|cause| cause.to_string()),
+        );
+        if !causes.is_empty() {
+            return explain_failure(server, &causes);
         }
         match (status.code(), &self.token) {
             (Code::Unauthenticated, Ok((_, path))) => anyhow!(
@@ -121,43 +126,28 @@ impl Client {
 }
 
 /// The libraries hide the types of their errors, so these are told apart by their text.
-fn explain_failure(server: &str, cause: &str) -> anyhow::Error {
-    const REMEDIES: [(&str, &str); 7] = [
-        (
-            "UnknownIssuer",
-            "Give the authority of its certificate with --ca-file",
-        ),
-        (
-            "not valid for name",
-            "Give a name that its certificate has with --server-name",
-        ),
-        (
-            "CaUsedAsEndEntity",
-            "Its certificate is an authority's: make one with CA:FALSE",
-        ),
-        (
-            "invalid peer certificate",
-            "Check its certificate, and --ca-file",
-        ),
-        (
-            "received fatal alert",
-            "Check that it trusts the authority of --cert-file",
-        ),
-        (
-            "corrupt message",
-            "If it has no TLS, start --server with http://",
-        ),
-        (
-            "frame with invalid size",
-            "If it has TLS, start --server with https://",
-        ),
-    ];
-    let cause = printable(cause);
-    match REMEDIES.iter().find(|(sign, _)| cause.contains(sign)) {
-        Some((_, remedy)) => anyhow!("cannot talk to {server}: {cause}. {remedy}"),
-        None => anyhow!(
+fn explain_failure(server: &str, causes: &[String]) -> anyhow::Error {
+    let says = |sign: &str| causes.iter().any(|cause| cause.contains(sign));
+    let cause = printable(causes.last().map_or("", |cause| cause));
+    if says("tcp connect error") || says("dns error") || server.starts_with("unix:") {
+        return anyhow!(
             "no agent answers at {server}: {cause}. \
              Start one with `sudo profiler agent`, or give its address with --server"
-        ),
+        );
     }
+    let remedy = if server.starts_with("http:") {
+        "If it has TLS, start --server with https://"
+    } else if says("corrupt message") {
+        "If it has no TLS, start --server with http://"
+    } else if says("not valid for name") {
+        "Give a name that its certificate has with --server-name"
+    } else if says("CaUsedAsEndEntity") {
+        "Its certificate is an authority's: make one with CA:FALSE"
+    } else if says("invalid peer certificate") {
+        "Give the authority of its certificate with --ca-file"
+    } else {
+        // TLS 1.3 turns a client away after its handshake, so this may be no more than a broken pipe.
+        "It may not trust the authority of --cert-file"
+    };
+    anyhow!("cannot talk to {server}: {cause}. {remedy}")
 }
