@@ -32,6 +32,14 @@ pub fn run() -> Result<()> {
             .current_dir(page)
             .run()
     })?;
+    stage("go vet on the checker of dashboards", || {
+        install::go()?;
+        let module = paths::root().join("profiler-agent/tests/dashboards");
+        install::tool("go")?
+            .args(["vet", "."])
+            .current_dir(module)
+            .run()
+    })?;
     for arch in Arch::ALL {
         stage(&format!("clippy on the {arch} BPF program"), || {
             cargo_for_bpf("clippy", arch)?.args(DENY_WARNINGS).run()

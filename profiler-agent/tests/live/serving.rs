@@ -69,7 +69,7 @@ fn diff_compares_selectors_and_refuses_a_range_without_data() {
 }
 
 #[test]
-fn only_health_checks_are_answered_without_the_token() {
+fn only_health_checks_and_the_page_are_answered_without_the_token() {
     let agent = Agent::start();
     let token = agent.token();
     let basic =
@@ -77,7 +77,7 @@ fn only_health_checks_are_answered_without_the_token() {
     assert_eq!(agent.get("/healthz", None).0, 200);
     for path in [
         "/metrics",
-        "/",
+        "/absent",
         "/healthz/../metrics",
         "/profiler.v1.Profiler/HotStacks",
     ] {
@@ -92,7 +92,7 @@ fn only_health_checks_are_answered_without_the_token() {
         assert_eq!(agent.get("/metrics", Some(wrong)).0, 401, "{wrong}");
     }
     assert_eq!(agent.get("/metrics", Some(&basic(&token))).0, 200);
-    assert_eq!(agent.get("/", Some(&basic(&token))).0, 404);
+    assert_eq!(agent.get("/absent", Some(&basic(&token))).0, 404);
 
     let other = agent.folder.path().join("other");
     let error = complaint(agent.top().env("PROFILER_DATA_DIR", &other));
