@@ -296,23 +296,17 @@ fn sampler() -> Vec<Finding> {
         labels: Default::default(),
         debug: Default::default(),
     });
-    let started = loaded.and_then(|mut loaded| {
-        loaded.sampler.start()?;
-        Ok(loaded.programs)
-    });
-    let (started, programs) = match started {
-        Ok(programs) => (
-            Ok("the BPF program loads, and its timers start"),
-            Some(programs),
-        ),
-        Err(error) => (Err(error), None),
-    };
-    let mut findings = vec![judge("sampler", started)];
-    findings.extend(programs.map(runtimes));
-    findings
+    let started = loaded.and_then(|mut loaded| loaded.sampler.start().map(|()| loaded));
+    match started {
+        Ok(mut loaded) => vec![
+            Finding::ok("sampler", "the BPF program loads, and its timers start"),
+            runtimes(&mut loaded.programs),
+        ],
+        Err(error) => vec![failure("sampler", &error)],
+    }
 }
 
-fn runtimes(mut programs: bpf::Programs) -> Finding {
+fn runtimes(programs: &mut bpf::Programs) -> Finding {
     let titles: Vec<_> = Kind::ALL.iter().map(|&kind| about(kind).title).collect();
     match Kind::ALL
         .iter()

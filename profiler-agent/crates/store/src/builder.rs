@@ -5,7 +5,7 @@ use std::sync::Arc;
 use indexmap::map::Entry;
 
 use crate::intern::{Map, Set, intern};
-use crate::{Labels, Location, Profile, Sample, Tick, Weight};
+use crate::{Labels, Location, Profile, ProfileType, Sample, Tick, Weight};
 
 /// A sample's entry in a table that is partly empty, and the allocation of its stack.
 const SAMPLE_BYTES: usize = 128;
@@ -16,6 +16,8 @@ pub(crate) const NAMED_BYTES: usize = 400;
 /// Builds a profile in which equal locations, label sets and stacks appear once.
 #[derive(Debug, Default)]
 pub struct ProfileBuilder {
+    /// That of the profile added last.
+    profile_type: ProfileType,
     /// Start and end, in nanoseconds since the epoch.
     range: Option<(i64, i64)>,
     period_nanos: u64,
@@ -80,6 +82,7 @@ impl ProfileBuilder {
         }
         self.period_nanos = self.period_nanos.max(profile.period_nanos);
         self.lost += profile.lost;
+        self.profile_type.clone_from(&profile.profile_type);
     }
 
     /// The index of `location`, for [`Self::add_sample`].
@@ -126,6 +129,7 @@ impl ProfileBuilder {
             weight,
         });
         Profile {
+            profile_type: self.profile_type,
             start_unix_nanos: start,
             duration_nanos: end.abs_diff(start),
             period_nanos: self.period_nanos,

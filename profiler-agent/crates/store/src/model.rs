@@ -38,10 +38,20 @@ pub struct ProfileType {
 }
 
 impl ProfileType {
-    pub const CPU: Self = Self {
-        name: Cow::Borrowed("cpu"),
-        unit: Cow::Borrowed("nanoseconds"),
-    };
+    pub const CPU: Self = Self::known("cpu", "nanoseconds");
+    /// Time that threads spent asleep or waiting for a CPU.
+    pub const OFF_CPU: Self = Self::known("off-cpu", "nanoseconds");
+    /// The sum of those two. It is never stored.
+    pub const WALL: Self = Self::known("wall", "nanoseconds");
+    pub const PAGE_FAULTS: Self = Self::known("page-faults", "bytes");
+    pub const CALLS: Self = Self::known("calls", "count");
+
+    const fn known(name: &'static str, unit: &'static str) -> Self {
+        Self {
+            name: Cow::Borrowed(name),
+            unit: Cow::Borrowed(unit),
+        }
+    }
 
     /// Both become part of file names, so each must be 1 to 64 of `a-z`, `0-9`, `-` and `_`.
     pub fn new(name: &str, unit: &str) -> Option<Self> {
@@ -62,9 +72,16 @@ impl ProfileType {
     }
 }
 
+impl Default for ProfileType {
+    fn default() -> Self {
+        Self::CPU
+    }
+}
+
 /// The samples of one stretch of time. Self-contained: every index points into this value.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Profile {
+    pub profile_type: ProfileType,
     pub start_unix_nanos: i64,
     pub duration_nanos: u64,
     /// The nominal time between two samples of one CPU.

@@ -174,6 +174,7 @@ pub fn random(rng: &mut Rng) -> Profile {
         },
     });
     Profile {
+        profile_type: Default::default(),
         samples: samples.collect(),
         start_unix_nanos: EPOCH + rng.i64(0..100 * SECOND),
         duration_nanos: rng.u64(1..10 * SECOND as u64),
