@@ -163,6 +163,7 @@ impl Keeper {
     }
 
     fn usage(&mut self) -> Usage {
+        self.series.mark_scraped();
         let (services, functions) = (self.series.services(), self.series.functions());
         Usage {
             services: services.map(|(name, time)| (name.clone(), time)).collect(),

@@ -104,7 +104,7 @@ fn throttling_by_an_ancestor_is_the_kernels_and_functions_sum_to_their_service()
 
     let functions = after
         .lines()
-        .filter(|line| line.starts_with("profiler_function_cpu"));
+        .filter(|line| line.starts_with("profiler_function_cpu") && line.contains("phases"));
     let seconds = functions.map(|line| line.rsplit(' ').next().unwrap().parse::<f64>().unwrap());
     let service = value(
         &after,

@@ -71,7 +71,7 @@ impl CpuSeries {
             let service = services[sample.labels as usize].clone();
             let leaf = sample.stack.first();
             let function = leaf.map(|&at| function_at(&profile.locations[at as usize]));
-            match function.filter(|name| **name != *OTHER) {
+            match function.filter(|name| **name != *OTHER && *service != *OTHER) {
                 Some(function) => *batch.entry((service, function)).or_default() += sample.weight,
                 None => *self.other_functions.entry(service).or_default() += sample.weight,
             }
@@ -79,6 +79,12 @@ impl CpuSeries {
         for ((service, _), weight) in self.functions.add(profile.end_unix_nanos(), batch) {
             *self.other_functions.entry(service).or_default() += weight;
         }
+    }
+
+    /// Call this with each scrape. While there are scrapes, a new series waits at zero for one.
+    pub fn mark_scraped(&mut self) {
+        self.services.mark_scraped();
+        self.functions.mark_scraped();
     }
 
     /// The series that the time of `service` now goes to.

@@ -1,7 +1,8 @@
 //! A bounded set of counters, whose places go to the keys that are hot.
 //!
-//! A counter starts from nothing when its key gets a place, whatever the key had before. It leaves
-//! only after it has stood still for a while, so that a scraper has seen its last value.
+//! `rate()` sees only what happens between two scrapes of a counter. So a counter starts from
+//! nothing, whatever its key had before, and stays there until it has been scraped. It leaves only
+//! after it has stood still for long enough to be scraped again.
 
 use std::hash::Hash;
 
@@ -14,8 +15,8 @@ const HALF_LIFE_SECONDS: f64 = 300.0;
 pub const HOT: f64 = 20.0;
 /// How many times hotter than a holder a key must be to take its place.
 const MARGIN: f64 = 2.0;
-/// How long a counter stands still before it leaves. It is above the usual scrape intervals.
-const LINGER_SECONDS: f64 = 120.0;
+/// The longest time between two scrapes that is allowed for.
+const SCRAPE_SECONDS: f64 = 120.0;
 /// After this, a counter gives way even to a key that is not hot.
 const IDLE_SECONDS: f64 = 3600.0;
 /// How many keys without a place keep their heat.
@@ -28,6 +29,7 @@ pub struct Roster<K> {
     holders: Map<K, Holder>,
     candidates: Map<K, f64>,
     last_unix_nanos: i64,
+    unscraped_seconds: f64,
 }
 
 #[derive(Default)]
@@ -37,6 +39,14 @@ struct Holder {
     still_seconds: f64,
     /// It has lost its place, and counts nothing more.
     is_leaving: bool,
+    /// It counts nothing yet, since a scraper has still to see it at zero.
+    is_unseen: bool,
+}
+
+impl Holder {
+    fn counts(&self) -> bool {
+        !self.is_leaving && !self.is_unseen
+    }
 }
 
 impl<K: Clone + Eq + Hash> Roster<K> {
@@ -47,6 +57,7 @@ impl<K: Clone + Eq + Hash> Roster<K> {
             holders: Map::default(),
             candidates: Map::default(),
             last_unix_nanos: 0,
+            unscraped_seconds: f64::INFINITY,
         }
     }
 
@@ -70,7 +81,15 @@ impl<K: Clone + Eq + Hash> Roster<K> {
         let free = self.capacity - self.holders.len();
         for (key, heat) in challengers.into_iter().take(free) {
             self.candidates.swap_remove(key);
-            self.holders.entry(key.clone()).or_default().heat = heat;
+            let holder = Holder {
+                heat,
+                is_unseen: true,
+                ..Holder::default()
+            };
+            self.holders.insert(key.clone(), holder);
+        }
+        if self.unscraped_seconds >= SCRAPE_SECONDS {
+            self.stop_waiting();
         }
         if self.candidates.len() > MAX_CANDIDATES {
             self.candidates
@@ -80,7 +99,7 @@ impl<K: Clone + Eq + Hash> Roster<K> {
         }
 
         batch.retain(|key, weight| match self.holders.get_mut(key) {
-            Some(holder) if !holder.is_leaving => {
+            Some(holder) if holder.counts() => {
                 holder.total += *weight;
                 holder.still_seconds = 0.0;
                 false
@@ -90,10 +109,20 @@ impl<K: Clone + Eq + Hash> Roster<K> {
         batch
     }
 
+    pub fn mark_scraped(&mut self) {
+        self.unscraped_seconds = 0.0;
+        self.stop_waiting();
+    }
+
+    fn stop_waiting(&mut self) {
+        (self.holders.values_mut()).for_each(|holder| holder.is_unseen = false);
+    }
+
     fn age(&mut self, unix_nanos: i64) {
         let earlier = std::mem::replace(&mut self.last_unix_nanos, unix_nanos);
         // The clock may have been set back.
         let seconds = unix_nanos.saturating_sub(earlier).max(0) as f64 / 1e9;
+        self.unscraped_seconds += seconds;
         let fading = (-seconds / HALF_LIFE_SECONDS).exp2();
         self.candidates
             .values_mut()
@@ -117,7 +146,7 @@ impl<K: Clone + Eq + Hash> Roster<K> {
             holder.is_leaving = is_idle || heat >= HOT.max(MARGIN * holder.heat);
         }
         (self.holders)
-            .retain(|_, holder| !holder.is_leaving || holder.still_seconds < LINGER_SECONDS);
+            .retain(|_, holder| !holder.is_leaving || holder.still_seconds < SCRAPE_SECONDS);
     }
 
     /// Drops counters, which must have stood still, at once.
@@ -133,9 +162,9 @@ impl<K: Clone + Eq + Hash> Roster<K> {
         self.holders.contains_key(key)
     }
 
-    /// Whether it has a counter that still grows.
+    /// Whether it has a counter that grows.
     pub fn counts(&self, key: &K) -> bool {
-        (self.holders.get(key)).is_some_and(|holder| !holder.is_leaving)
+        (self.holders.get(key)).is_some_and(Holder::counts)
     }
 
     pub fn iter(&self) -> impl Iterator<Item = (&K, Weight)> {

@@ -111,11 +111,11 @@ fn functions_are_leaves_under_bounded_names() {
     assert_eq!(functions(&series), counts(&expected));
 }
 
-/// What Prometheus makes of two scrapes. A counter that is new or lower has started from zero.
+/// What Prometheus makes of two scrapes. It takes a fall for a reset, and a first value for none.
 fn increases(before: &Counts, after: &Counts) -> Counts {
     let increase = |(name, &now): (&String, &u64)| {
-        let earlier = before.get(name).filter(|&&earlier| earlier <= now);
-        (name.clone(), now - earlier.unwrap_or(&0))
+        let earlier = *before.get(name).unwrap_or(&now);
+        (name.clone(), now.checked_sub(earlier).unwrap_or(now))
     };
     after.iter().map(increase).collect()
 }
@@ -124,9 +124,11 @@ fn increases(before: &Counts, after: &Counts) -> Counts {
 fn scraper_sees_exact_sums_and_no_spike_while_the_hot_set_moves() {
     let mut random = fastrand::Rng::with_seed(5);
     let mut series = CpuSeries::new(5, 8);
-    let mut before = [Counts::new(), Counts::new()];
+    add(&mut series, -10, &[("s0;f0", 1)]);
+    let mut before = [services(&series), functions(&series)];
     let mut ever_listed = BTreeSet::new();
     for minute in 0..600 {
+        series.mark_scraped();
         let phase = minute / 30;
         let hottest = format!("s{};f{}", phase % 7, phase % 11);
         let mut truth = Counts::new();
