@@ -1,6 +1,7 @@
 //! The `profiler` command. `docs/architecture.md` describes how its parts fit together.
 #![deny(unsafe_code)]
 
+mod annotate;
 mod answer;
 mod api;
 mod bpf;

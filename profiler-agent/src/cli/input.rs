@@ -47,7 +47,7 @@ pub struct InputArgs {
     client: ClientArgs,
 
     #[command(flatten)]
-    debug: DebugOptions,
+    pub debug: DebugOptions,
 }
 
 /// Gives the text itself, for the agent to parse again.

@@ -2,6 +2,7 @@
 
 mod agent;
 mod client;
+mod code;
 mod config;
 mod destination;
 mod diff;

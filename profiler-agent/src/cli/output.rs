@@ -23,7 +23,7 @@ pub struct OutputArgs {
     #[arg(short, long, value_name = "FILE")]
     pub output: Vec<PathBuf>,
 
-    /// The format to write [default: by the extension: .folded, .pb.gz, .svg or .html]
+    /// The format to write [default: by the extension, such as .svg, .html or .pb.gz]
     #[arg(long, value_parser = format_parser())]
     pub format: Option<Format>,
 }

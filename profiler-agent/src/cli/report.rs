@@ -4,16 +4,20 @@ use std::io;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
+use profiler_store::Snapshot;
+use profiler_store::format::Format;
 
-use super::input::{InputArgs, select};
-use super::output::OutputArgs;
+use super::code::CodeArgs;
+use super::input::{Input, InputArgs, select};
+use super::output::{OutputArgs, print};
 use super::runtime;
-use super::show::write_coverage;
+use super::show::{ends, write_coverage};
 use super::top::View;
 
 #[derive(clap::Args, Debug)]
 #[command(mut_group("OutputArgs", |group| group.conflicts_with("View")))]
+#[command(mut_group("View", |group| group.conflicts_with_all(CodeArgs::VIEWS)))]
 pub struct Args {
     /// A pprof file to read instead of an agent, or `-` for standard input
     file: Option<PathBuf>,
@@ -21,17 +25,30 @@ pub struct Args {
     #[command(flatten)]
     output: OutputArgs,
 
+    /// Fold the frames of the loader, libraries, runtimes and the kernel into their callers
+    #[arg(long)]
+    own_code: bool,
+
     #[command(flatten)]
     view: View,
 
     #[command(flatten)]
     input: InputArgs,
+
+    #[command(flatten)]
+    code: CodeArgs,
 }
 
 pub fn run(args: Args) -> Result<ExitCode> {
     let outputs = args.output.check(None)?;
+    args.code.check(&outputs)?;
+    ensure!(
+        !outputs.has(Format::Firefox),
+        "the Firefox format needs the time of each sample, which only `profiler record` has"
+    );
+    let is_view = outputs.is_empty() && args.code.is_empty();
     runtime::block_on(async {
-        if outputs.is_empty() {
+        if is_view && !args.own_code {
             return args.view.print(&args.input, args.file).await;
         }
         if args.file.is_some() {
@@ -39,13 +56,25 @@ pub fn run(args: Args) -> Result<ExitCode> {
         }
         let selection = args.input.selection()?;
         let loaded = args.input.load(args.file.as_deref(), &selection).await?;
-        let (profile, coverage) = select(&loaded, selection)?;
+        let (mut profile, coverage) = select(&loaded, selection)?;
+        drop(loaded);
+        // After the selection, so that `--focus malloc` finds the own code that allocates.
+        if args.own_code {
+            profile = profile.own_code();
+        }
+        if is_view {
+            let [start, end] = ends(&coverage.unwrap_or_default());
+            let folded = Input::Local(Snapshot::of(&profile, start..end));
+            return Ok(print(
+                &args.view.page(&folded, Default::default(), None).await?,
+            )?);
+        }
         outputs.write(&profile)?;
         if args.file.is_none() {
             // The outputs are written, and matter more.
             let _ = write_coverage(coverage, Some(profile.total().into()), &mut io::stderr());
         }
-        Ok(())
+        args.code.print(&profile, &args.input.debug)
     })?;
     Ok(ExitCode::SUCCESS)
 }

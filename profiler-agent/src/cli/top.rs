@@ -118,7 +118,7 @@ impl View {
         Ok(print(&self.page(&input, selection, None).await?)?)
     }
 
-    async fn page(
+    pub async fn page(
         &self,
         input: &Input,
         selection: api::Selection,

@@ -4,6 +4,7 @@
 //! opens those ([`finder`], [`search`], [`debuginfod`]), and checks the answers ([`client`]). Windows are named
 //! by [`namer`] and saved profiles by [`saved`], and both get their tail calls from [`restore`].
 
+mod binaries;
 mod client;
 mod debuginfod;
 mod finder;
@@ -18,6 +19,7 @@ mod restore;
 mod saved;
 mod search;
 
+pub use binaries::{Binaries, Binary, Build};
 pub use debuginfod::{OnProgress, Progress};
 pub use namer::Namer;
 pub use options::DebugOptions;

@@ -4,6 +4,8 @@ use profiler_inspect::names::{Callee, Goal, Import, NameId};
 use profiler_store::Frame;
 use serde::{Deserialize, Serialize};
 
+use super::binaries::CodeQuestion;
+
 /// The worker keeps what it knows of a module under this number.
 pub type ModuleKey = u64;
 
@@ -42,6 +44,11 @@ pub enum Question {
     },
     /// The module's [`Contents`](super::Contents).
     Contents { module: ModuleKey },
+    /// About the module's instructions.
+    Code {
+        module: ModuleKey,
+        question: CodeQuestion,
+    },
     /// Lets go of these modules' files.
     Forget { modules: Vec<ModuleKey> },
 }

@@ -44,6 +44,14 @@ impl Account {
             groups,
         }
     }
+
+    /// Makes this thread, and whatever it starts, the user's for good. It makes only system calls.
+    pub fn assume(&self) -> io::Result<()> {
+        let (uid, gid) = (Uid::from_raw(self.uid), Gid::from_raw(self.gid));
+        rustix::thread::set_thread_groups(&self.groups)?;
+        rustix::thread::set_thread_res_gid(gid, gid, gid)?;
+        Ok(rustix::thread::set_thread_res_uid(uid, uid, uid)?)
+    }
 }
 
 /// Has the child of `command` restore the limit on descriptors, become `account`, and pass its PID
@@ -57,10 +65,7 @@ pub fn before_exec(
     let prepare = move || -> io::Result<()> {
         rustix::process::setrlimit(Resource::Nofile, descriptors)?;
         if let Some(account) = &account {
-            let (uid, gid) = (Uid::from_raw(account.uid), Gid::from_raw(account.gid));
-            rustix::thread::set_thread_groups(&account.groups)?;
-            rustix::thread::set_thread_res_gid(gid, gid, gid)?;
-            rustix::thread::set_thread_res_uid(uid, uid, uid)?;
+            account.assume()?;
         }
         announce(std::process::id());
         Ok(())

@@ -4,6 +4,7 @@
 //! profile or change the whole machine, so they run only in a guest.
 
 mod accounting;
+mod annotating;
 mod comparing;
 mod debug_files;
 mod debuginfod;

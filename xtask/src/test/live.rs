@@ -155,16 +155,20 @@ fn install_real_programs() -> Result<()> {
         "curl",
         "debuginfod",
         "gdb",
+        "graphviz",
         "iproute2",
         "libc6-dbg",
         "musl-tools",
         "openssl",
         "python3",
         "util-linux",
+        "valgrind",
         "xz-utils",
     ])?;
     install::cluster_programs()?;
     install::node_modules(&paths::root().join("profiler-agent/ui"))?;
+    // Either architecture's code is disassembled on either host.
+    (Arch::one_or_all(None).into_iter()).try_for_each(cross::install_compilers)?;
     install::redis_server()?;
     install::service_program("nginx", "nginx")?;
     install::service_program("postgres", "postgresql(-client)?-[0-9]+")?;

@@ -13,6 +13,7 @@ pub mod names;
 mod rules;
 pub mod runtime;
 
+pub use code::{Class, Disassembled, disassemble};
 pub use elf::Error;
 pub use facts::{BuildId, Facts, Machine, Segment, describe};
 pub use go::{GoTable, SourceFrame};

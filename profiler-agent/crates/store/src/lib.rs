@@ -12,6 +12,7 @@ mod history;
 mod intern;
 mod kind;
 mod model;
+mod own_code;
 pub mod query;
 mod selection;
 mod selector;

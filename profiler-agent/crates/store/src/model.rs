@@ -221,7 +221,8 @@ impl Module {
         Self::name_of(&self.path)
     }
 
-    pub(crate) fn name_of(path: &str) -> &str {
+    /// The last component of any path.
+    pub fn name_of(path: &str) -> &str {
         path.rsplit('/').next().unwrap_or_default()
     }
 

@@ -165,6 +165,13 @@ pub(crate) fn calls_at(location: &Location) -> impl Iterator<Item = (Call, Optio
     named.chain(unnamed)
 }
 
+impl Location {
+    /// Innermost first. A location without a name has one.
+    pub fn calls(&self) -> impl Iterator<Item = Call> {
+        calls_at(self).map(|(call, _)| call)
+    }
+}
+
 /// A number for each call at each location of a profile.
 pub(crate) struct Numbered(Vec<Vec<u32>>);
 

@@ -15,12 +15,14 @@ use clap::value_parser;
 use profiler_store::format::Format;
 use rustix::process::Resource;
 
+use super::code::CodeArgs;
 use super::duration::parse_duration;
 use super::output::{self, OutputArgs, Owner};
 use crate::collect::{Collector, MAX_FREQUENCY, RECORD_FREQUENCY, Scope, Settings};
 use crate::labels::LabelOptions;
 use crate::symbolize::DebugOptions;
 use command::Launcher;
+pub(super) use command::sudo_caller;
 use session::Session;
 
 /// Profile a command, running processes, a cgroup or, with none of those, the whole machine
@@ -51,11 +53,18 @@ pub struct Args {
     #[arg(long)]
     allow_unsafe_kernel: bool,
 
+    /// Fold the frames of the loader, libraries, runtimes and the kernel into their callers
+    #[arg(long)]
+    own_code: bool,
+
     #[command(flatten)]
     labels: LabelOptions,
 
     #[command(flatten)]
     output: OutputArgs,
+
+    #[command(flatten)]
+    code: CodeArgs,
 
     #[command(flatten)]
     debug: DebugOptions,
@@ -66,12 +75,13 @@ pub struct Args {
 }
 
 pub fn run(args: Args) -> Result<ExitCode> {
-    let caller = command::sudo_caller();
+    let caller = sudo_caller();
     let owner = caller.as_ref().map(|caller| Owner {
         uid: caller.uid,
         gid: caller.gid,
     });
     let outputs = args.output.check(owner)?;
+    args.code.check(&outputs)?;
     let scope = match args.cgroup {
         Some(directory) => Scope::Cgroup(directory),
         None if args.pid.is_empty() && args.command.is_empty() => Scope::Machine,
@@ -83,7 +93,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
         scope: scope.clone(),
         frequency: args.frequency,
         allow_unsafe_kernel: args.allow_unsafe_kernel,
-        keeps_times: outputs.has(Format::Html),
+        keeps_times: outputs.has(Format::Html) || outputs.has(Format::Firefox),
         labels: args.labels,
         debug: args.debug.clone(),
     })?;
@@ -110,14 +120,22 @@ pub fn run(args: Args) -> Result<ExitCode> {
     let health = collector.health();
     drop(collector);
 
+    let mut verdict = verdict::describe(&profile, &health, runs.as_ref());
+    let profile = if args.own_code {
+        profile.own_code()
+    } else {
+        profile
+    };
     let written = outputs.write(&profile);
-    if !outputs.uses_stdout() && !profile.samples.is_empty() {
+    let shown = args.code.print(&profile, &args.debug);
+    // Without the view that was asked for, the table is all that may be left of the recording.
+    let needs_table = args.code.is_empty() || shown.is_err();
+    if needs_table && !outputs.uses_stdout() && !profile.samples.is_empty() {
         let mut table = Vec::new();
         Format::Table.write(&profile, &mut table)?;
         output::print(&table)?;
     }
     written?;
-    let mut verdict = verdict::describe(&profile, &health, runs.as_ref());
     verdict.extend(
         outputs
             .files()
@@ -125,5 +143,6 @@ pub fn run(args: Args) -> Result<ExitCode> {
     );
     // With standard error closed, the profile still stands.
     let _ = io::stderr().write_all(verdict.as_bytes());
+    shown?;
     Ok(runs.map_or(ExitCode::SUCCESS, |runs| runs.exit_code))
 }

@@ -1,5 +1,6 @@
 //! The worker's side: answers from the files that the agent has handed over.
 
+mod code;
 mod dwarf;
 mod gather;
 mod mapped;
@@ -13,6 +14,7 @@ use serde::Serialize;
 
 use super::Contents;
 use super::question::{ModuleKey, Named, Question, TailCalls, Verdict, Wanted};
+use code::CodeAnswer;
 use dwarf::InflatedCache;
 use mapped::Opened;
 use module::Module;
@@ -34,6 +36,7 @@ pub enum Answer {
     Names(Vec<Named>),
     TailCalls(Option<TailCalls>),
     Contents(Contents),
+    Code(CodeAnswer),
 }
 
 impl Resolvers {
@@ -69,6 +72,9 @@ impl Resolvers {
             }
             Question::Contents { module } => {
                 Answer::Contents(find(modules, module)?.contents(inflated))
+            }
+            Question::Code { module, question } => {
+                Answer::Code(find(modules, module)?.code(question, inflated))
             }
             Question::Forget { modules: idle } => {
                 idle.iter().for_each(|module| drop(modules.remove(module)));

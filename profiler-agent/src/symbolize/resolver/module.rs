@@ -18,7 +18,7 @@ use crate::symbolize::{Contents, DwarfState};
 pub struct Module {
     /// Go's table needs no section headers, so this may be all that there is.
     own: Option<Rc<Mapped>>,
-    files: Files,
+    pub(super) files: Files,
     /// Those that the current addresses need, once they have been listed.
     split_units: Option<Vec<SplitUnit>>,
     program: OnceCell<Program>,
@@ -192,11 +192,11 @@ impl Module {
         }
     }
 
-    fn program(&self) -> &Program {
+    pub(super) fn program(&self) -> &Program {
         self.program.get_or_init(|| Program::new(self.files.main()))
     }
 
-    fn dwarf(&self, cache: &mut InflatedCache) -> Option<&Dwarf> {
+    pub(super) fn dwarf(&self, cache: &mut InflatedCache) -> Option<&Dwarf> {
         let load = || cache.get(self.files.with_dwarf()?, self.files.supplement.as_ref());
         let dwarf = self.dwarf.get_or_init(load).as_deref()?;
         // Another module that shares it may have let go of its own descriptor.
@@ -204,7 +204,7 @@ impl Module {
         Some(dwarf)
     }
 
-    fn go_table(&self) -> Option<GoTable<'_>> {
+    pub(super) fn go_table(&self) -> Option<GoTable<'_>> {
         let file = self
             .own
             .as_ref()

@@ -1,12 +1,15 @@
 //! Machine code, reduced to what unwinding needs to know of each instruction.
 
 mod aarch64;
+mod listing;
 mod x86_64;
 
 use std::marker::PhantomData;
 use std::ops::Range;
 
 use profiler_common::unwind::Arch;
+
+pub use listing::{Class, Disassembled, disassemble};
 
 pub trait InstructionSet: Arch + Sized {
     /// Instructions start at multiples of this.

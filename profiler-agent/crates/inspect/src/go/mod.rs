@@ -111,6 +111,12 @@ impl<'data> GoTable<'data> {
         self.text + u64::from(u64::from_le_bytes(*entry) as u32)
     }
 
+    /// The code of the function at `address`, with the padding after it.
+    pub fn extent(&self, address: u64) -> Option<Range<u64>> {
+        let function = self.functions(address..address.saturating_add(1)).next()?;
+        Some(function.addresses).filter(|code| code.contains(&address))
+    }
+
     /// The functions that overlap `addresses`, in order.
     pub(crate) fn functions(&self, addresses: Range<u64>) -> impl Iterator<Item = Function<'_>> {
         let after = self

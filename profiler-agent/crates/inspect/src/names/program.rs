@@ -11,6 +11,7 @@ use super::extent::{self, UnwindEntries};
 use super::readable::{original, owner, readable};
 use super::stubs::{Slot, Stubs};
 use super::symbols::{NameId, Symbol, SymbolTable, Symbols};
+use crate::{Disassembled, disassemble};
 
 /// Nothing is read until a question needs it.
 pub struct Program {
@@ -115,6 +116,20 @@ impl Program {
             return self.body_in_vdso(address);
         };
         self.function_of(code.start)
+    }
+
+    /// The code of the function at `address`, by its symbol or else by its unwind entry.
+    pub fn extent(&self, address: u64) -> Option<Range<u64>> {
+        self.code.as_ref()?;
+        (self.code_around(address)).or_else(|| self.unwind_entries().find(address).ok())
+    }
+
+    /// Up to `limit` instructions from the start of `addresses` on.
+    pub fn disassemble(&self, addresses: Range<u64>, limit: usize) -> Vec<Disassembled> {
+        self.code.as_ref().map_or_else(Vec::new, |file| {
+            let bytes = file.read_loaded(addresses.clone());
+            Vec::from_iter(disassemble(file.machine, &bytes, addresses.start).take(limit))
+        })
     }
 
     /// The code of the symbol that `address` belongs to.

@@ -1,6 +1,7 @@
 //! Files of both architectures, from other compilers and linkers, and from the distribution.
 
 mod derived;
+mod disassembly;
 mod go;
 
 #[path = "../inspect/support"]

@@ -1,6 +1,10 @@
 //! The file formats of a profile.
 
+mod callgrind;
+mod firefox;
 mod folded;
+mod gprof;
+mod graph;
 mod paths;
 mod pprof;
 mod svg;
@@ -15,7 +19,7 @@ use std::str::FromStr;
 pub use pprof::{MAX_PPROF_BYTES, PprofError, encode_pprof, read_pprof};
 pub use table::write_table;
 pub(crate) use text::truncation_reason;
-pub use text::{origin_suffix, printable, truncation_frame};
+pub use text::{origin_note, origin_suffix, printable, truncation_frame};
 
 use crate::{HotFunctions, Profile};
 
@@ -34,15 +38,30 @@ pub enum Format {
     Html,
     /// The hottest functions, for a terminal.
     Table,
+    /// A flat profile, and each function's callers and callees.
+    Gprof,
+    /// A call graph in SVG.
+    CallGraph,
+    /// The same graph, for Graphviz.
+    Dot,
+    /// For KCachegrind.
+    Callgrind,
+    /// For the Firefox Profiler. It needs [`Profile::ticks`].
+    Firefox,
 }
 
 impl Format {
-    pub const ALL: [Self; 5] = [
+    pub const ALL: [Self; 10] = [
         Self::Folded,
         Self::Pprof,
         Self::Svg,
         Self::Table,
         Self::Html,
+        Self::Gprof,
+        Self::CallGraph,
+        Self::Dot,
+        Self::Callgrind,
+        Self::Firefox,
     ];
 
     pub fn name(self) -> &'static str {
@@ -52,6 +71,11 @@ impl Format {
             Self::Svg => "svg",
             Self::Html => "html",
             Self::Table => "table",
+            Self::Gprof => "gprof",
+            Self::CallGraph => "callgraph",
+            Self::Dot => "dot",
+            Self::Callgrind => "callgrind",
+            Self::Firefox => "firefox",
         }
     }
 
@@ -63,6 +87,11 @@ impl Format {
             Self::Svg => &[".svg"],
             Self::Html => &[".html", ".htm"],
             Self::Table => &[],
+            Self::Gprof => &[".gprof"],
+            Self::CallGraph => &[".callgraph.svg"],
+            Self::Dot => &[".dot", ".gv"],
+            Self::Callgrind => &[".callgrind"],
+            Self::Firefox => &[".json"],
         }
     }
 
@@ -70,11 +99,20 @@ impl Format {
         self == Self::Pprof
     }
 
-    /// The format that the extension of `path` stands for, in either case.
+    /// The format that the longest known ending of `path` stands for, in either case.
     pub fn from_path(path: &Path) -> Option<Self> {
         let name = path.file_name()?.to_string_lossy().to_ascii_lowercase();
-        let fits = |format: &Self| format.extensions().iter().any(|end| name.ends_with(end));
-        Self::ALL.into_iter().find(fits)
+        // The dot lets a name be its extension alone, as `callgraph.svg` is.
+        let dotted = format!(".{name}");
+        let endings = Self::ALL.into_iter().flat_map(|format| {
+            let endings = format.extensions().iter();
+            endings.map(move |&end| (format, end))
+        });
+        let fitting = endings.filter(|(_, end)| name.contains('.') && dotted.ends_with(end));
+        let found = fitting.max_by_key(|(_, end)| end.len());
+        // KCachegrind's dialog lists the files that are named as Callgrind names them.
+        (found.map(|(format, _)| format))
+            .or(name.starts_with("callgrind.out").then_some(Self::Callgrind))
     }
 
     /// Writes `profile` in many small pieces: give this a buffered writer.
@@ -85,6 +123,11 @@ impl Format {
             Self::Svg => svg::write(profile, out),
             Self::Html => Err(io::ErrorKind::Unsupported.into()),
             Self::Table => write_table(&HotFunctions::new(profile, TABLE_ROWS), out),
+            Self::Gprof => gprof::write(profile, out),
+            Self::CallGraph => graph::write_svg(profile, out),
+            Self::Dot => graph::write_dot(profile, out),
+            Self::Callgrind => callgrind::write(profile, out),
+            Self::Firefox => firefox::write(profile, out),
         }
     }
 }

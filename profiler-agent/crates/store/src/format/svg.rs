@@ -3,6 +3,7 @@
 use std::io::{self, Write};
 
 use super::paths::{Kind, Paths};
+use super::text::heading;
 use crate::{Profile, Weight};
 
 const ROW_HEIGHT: usize = 17;
@@ -70,15 +71,7 @@ pub(super) fn write(profile: &Profile, out: &mut dyn Write) -> io::Result<()> {
 }
 
 fn write_header(profile: &Profile, height: usize, out: &mut dyn Write) -> io::Result<()> {
-    let total = profile.total();
-    let mut title = format!(
-        "{} samples, {:.3} s of CPU time",
-        total.count,
-        total.seconds()
-    );
-    if profile.lost.count > 0 {
-        title += &format!(", {} more samples lost", profile.lost.count);
-    }
+    let title = heading(profile);
     writeln!(
         out,
         r#"<?xml version="1.0" encoding="UTF-8"?>

@@ -2,8 +2,8 @@
 
 use std::io::{self, Write};
 
-use super::printable;
-use crate::{HotFunction, HotFunctions, Origin, Space, Weight};
+use super::text::{origin_note, shorten};
+use crate::{HotFunction, HotFunctions, Weight};
 
 const OWN_ROWS: usize = 10;
 const MODULE_COLUMNS: usize = 24;
@@ -22,7 +22,7 @@ pub fn write_table(functions: &HotFunctions, out: &mut dyn Write) -> io::Result<
     if !own.is_empty() {
         writeln!(
             out,
-            "Own code (SELF includes its calls to system libraries and the kernel)"
+            "Own code (SELF includes its calls to libraries, runtimes and the kernel)"
         )?;
         table.write(own, |function| function.own_weight, out)?;
         writeln!(out, "\nAll code")?;
@@ -53,10 +53,7 @@ impl Table {
             "MODULE"
         )?;
         for function in functions {
-            let note = match (function.call.space, function.call.origin) {
-                (Space::User, Origin::Inlined) => " (inlined)",
-                _ => "",
-            };
+            let note = origin_note(&function.call);
             let place = function.source.as_ref().map_or(String::new(), |source| {
                 format!("  {}:{}", shorten(&source.file, NAME_COLUMNS), source.line)
             });
@@ -76,14 +73,4 @@ impl Table {
 
 fn module(function: &HotFunction) -> String {
     shorten(function.call.module.name(), MODULE_COLUMNS)
-}
-
-/// Cuts from the middle, since both ends of a qualified name tell it from others.
-fn shorten(name: &str, columns: usize) -> String {
-    let mut chars: Vec<char> = printable(name).chars().collect();
-    if chars.len() > columns {
-        let tail = columns / 2;
-        chars.splice(columns - tail - 1..chars.len() - tail, ['…']);
-    }
-    chars.into_iter().collect()
 }

@@ -2,7 +2,7 @@
 
 use std::borrow::Cow;
 
-use crate::{Origin, Space};
+use crate::{Call, Origin, Profile, Space};
 
 const TRUNCATED: &str = "[truncated: ";
 
@@ -45,4 +45,33 @@ pub fn origin_suffix(space: Space, origin: Origin) -> &'static str {
         (Space::User, Origin::Restored) => "_[t]",
         (Space::User, Origin::Physical) => "",
     }
+}
+
+/// What follows the name of a function in a report.
+pub fn origin_note(call: &Call) -> &'static str {
+    match (call.space, call.origin) {
+        (Space::User, Origin::Inlined) => " (inlined)",
+        _ => "",
+    }
+}
+
+/// Cuts from the middle, since both ends of a qualified name tell it from others.
+pub(super) fn shorten(name: &str, columns: usize) -> String {
+    let mut chars: Vec<char> = printable(name).chars().collect();
+    if chars.len() > columns {
+        let tail = columns / 2;
+        chars.splice(columns - tail - 1..chars.len() - tail, ['…']);
+    }
+    chars.into_iter().collect()
+}
+
+/// The size of a profile, in words.
+pub(super) fn heading(profile: &Profile) -> String {
+    let total = profile.total();
+    let (count, seconds) = (total.count, total.seconds());
+    let mut heading = format!("{count} samples, {seconds:.3} s of CPU time");
+    if profile.lost.count > 0 {
+        heading += &format!(", {} more samples lost", profile.lost.count);
+    }
+    heading
 }

@@ -7,8 +7,11 @@ use crate::builder::NAMED_BYTES;
 use crate::intern::Map;
 use crate::stacks::Numbered;
 use crate::{
-    Budget, Call, Coverage, Frame, Origin, Profile, QueryError, Selection, Source, Weight,
+    Budget, Call, CodeKind, Coverage, Frame, Origin, Profile, QueryError, Selection, Source, Weight,
 };
+
+/// With less of the time elsewhere, a list of own functions would repeat the overall one.
+const NOTABLE_SHARE: f64 = 0.05;
 
 /// What a row of a flat profile stands for.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -37,7 +40,7 @@ pub struct HotFunction {
     pub self_weight: Weight,
     /// Samples in which it appears, each counted once however deep the recursion.
     pub total_weight: Weight,
-    /// Samples in which it is the innermost function that is not the system's.
+    /// Samples in which it is the innermost function of [own code](CodeKind::Own).
     pub own_weight: Weight,
 }
 
@@ -45,7 +48,7 @@ pub struct HotFunction {
 pub struct HotFunctions {
     /// By self time, then by total time.
     pub overall: Vec<HotFunction>,
-    /// The program's own functions, by own time. Empty unless the system's hold most self time.
+    /// The program's own functions, by own time. Empty if they have nearly all self time.
     pub own: Vec<HotFunction>,
     /// The number of functions in the profile, listed or not.
     pub count: usize,
@@ -75,10 +78,10 @@ impl HotFunctions {
 
     fn rank(mut overall: Vec<HotFunction>, total: Weight, limit: usize) -> Self {
         overall.sort_by_key(|f| Reverse((f.self_weight.nanos, f.total_weight.nanos)));
-        let system = overall.iter().filter(|f| f.call.is_system());
-        let system: Weight = system.map(|f| f.self_weight).sum();
+        let others = overall.iter().filter(|f| f.own_weight.is_zero());
+        let others: Weight = others.map(|f| f.self_weight).sum();
         let mut own = Vec::new();
-        if system.share_of(total) > 0.5 {
+        if others.share_of(total) >= NOTABLE_SHARE {
             own.extend(overall.iter().filter(|f| f.own_weight.nanos > 0).cloned());
             own.sort_by_key(|f| Reverse(f.own_weight.nanos));
         }
@@ -99,7 +102,7 @@ impl HotFunctions {
 pub(super) type RowKey = (Call, Option<SourceLine>);
 
 impl Grouping {
-    fn row(self, mut call: Call, frame: Option<&Frame>) -> RowKey {
+    pub(super) fn row(self, mut call: Call, frame: Option<&Frame>) -> RowKey {
         let mut source = None;
         match self {
             Self::Function => {}
@@ -120,7 +123,9 @@ impl Grouping {
 
 #[derive(Default)]
 pub(super) struct FlatTable {
-    rows: Map<RowKey, HotFunction>,
+    pub rows: Map<RowKey, HotFunction>,
+    /// For each row.
+    pub kinds: Vec<CodeKind>,
 }
 
 impl FlatTable {
@@ -138,11 +143,22 @@ impl FlatTable {
         Ok((table.rows(), coverage))
     }
 
-    fn add(&mut self, profile: &Profile, row: impl Fn(Call, Option<&Frame>) -> RowKey) {
+    /// Returns the row of each call.
+    pub fn add(
+        &mut self,
+        profile: &Profile,
+        row: impl Fn(Call, Option<&Frame>) -> RowKey,
+    ) -> Numbered {
         let numbered = Numbered::new(profile, |call, frame| {
             let (call, source) = row(call, frame);
             let entry = self.rows.entry((call.clone().called(), source.clone()));
             let (number, origin) = (entry.index(), call.origin);
+            if number == self.kinds.len() {
+                // A module's row has code of many files.
+                let frame = frame.filter(|frame| frame.function == call.name);
+                let file = frame.and_then(|frame| frame.file.as_deref());
+                self.kinds.push(CodeKind::of(&call, file));
+            }
             let row = entry.or_insert_with(|| HotFunction {
                 call,
                 source,
@@ -155,7 +171,6 @@ impl FlatTable {
             }
             number as u32
         });
-        let system: Vec<bool> = self.rows.values().map(|row| row.call.is_system()).collect();
 
         // Apart from the rows, so that the loop over every frame stays within the cache.
         let mut totals = vec![(usize::MAX, Weight::default()); self.rows.len()];
@@ -164,7 +179,7 @@ impl FlatTable {
             if let Some(leaf) = path().next() {
                 self.rows[leaf].self_weight += sample.weight;
             }
-            if let Some(own) = path().find(|&row| !system[row]) {
+            if let Some(own) = path().find(|&row| self.kinds[row] == CodeKind::Own) {
                 self.rows[own].own_weight += sample.weight;
             }
             path().for_each(|row| {
@@ -177,6 +192,7 @@ impl FlatTable {
         for (row, (_, total)) in self.rows.values_mut().zip(totals) {
             row.total_weight += total;
         }
+        numbered
     }
 
     fn rows(self) -> Vec<HotFunction> {

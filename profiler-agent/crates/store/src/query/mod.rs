@@ -3,14 +3,18 @@
 mod diff;
 mod flame;
 mod functions;
+mod graph;
 mod neighbours;
+mod tally;
 mod timeline;
 mod tree;
 
 pub use diff::{Change, Diff, FunctionChange, Measure, Shift};
 pub use flame::{FlameGraph, FlameNode};
 pub use functions::{Grouping, HotFunction, HotFunctions, SourceLine};
+pub use graph::{CallArc, CallGraph, GraphFunction, Split};
 pub use neighbours::Neighbours;
+pub use tally::{Cost, tally};
 pub use timeline::{MAX_POINTS, Series, Timeline, TimelineError};
 pub use tree::{CallTree, PathEnd, Shape, Side, TreeFunction, TreeNode};
 

@@ -17,6 +17,9 @@ fn formats_are_found_by_name_and_by_extension() {
         ("out/cpu.pb.gz", Some(Format::Pprof)),
         ("cpu.pb.gz.txt", Some(Format::Folded)),
         ("FLAME.SVG", Some(Format::Svg)),
+        ("cpu.callgraph.svg", Some(Format::CallGraph)),
+        ("out/callgraph.svg", Some(Format::CallGraph)),
+        ("callgrind.out.42", Some(Format::Callgrind)),
         ("cpu.gz", None),
         ("svg", None),
     ] {

@@ -9,6 +9,7 @@ mod naive;
 mod pprof;
 mod profiles;
 mod queries;
+mod reports;
 mod retention;
 mod selector;
 mod series;

@@ -58,6 +58,8 @@ fn damaged_file_is_refused_or_can_be_written_in_every_format() {
                 Format::ALL
                     .iter()
                     .filter(|&&format| format != Format::Html)
+                    // A layout is slow without optimization.
+                    .filter(|&&format| format != Format::CallGraph || seed % 30 == 0)
                     .for_each(|&format| drop(bytes(format, &profile)));
             }
         }

@@ -147,7 +147,10 @@ fn scraper_sees_exact_sums_and_no_spike_while_the_hot_set_moves() {
         let after = [services(&series), functions(&series)];
         assert!(after[0].len() <= 5 && after[1].len() <= 5 + 8);
         let [by_service, by_function] = [0, 1].map(|at| increases(&before[at], &after[at]));
-        assert_eq!(by_service.values().sum::<u64>(), truth.values().sum());
+        assert_eq!(
+            by_service.values().sum::<u64>(),
+            truth.values().sum::<u64>()
+        );
         for (service, &increase) in &by_service {
             let own = |(name, _): &(&String, &u64)| name.starts_with(&format!("{service};"));
             let sum = |counts: &Counts| counts.iter().filter(own).map(|(_, n)| n).sum::<u64>();

@@ -2,6 +2,7 @@
 //! supplement, and call sites.
 
 mod call_sites;
+mod checksums;
 mod damage;
 mod entries;
 mod inlined;

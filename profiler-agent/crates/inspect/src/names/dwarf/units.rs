@@ -180,7 +180,7 @@ impl Units {
         })
     }
 
-    fn unit_at(&self, address: u64) -> Option<DebugInfoOffset> {
+    pub(super) fn unit_at(&self, address: u64) -> Option<DebugInfoOffset> {
         let listed = self.listed().find(address);
         if let Some(sparse) = &self.sparse {
             sparse.borrow_mut().fill(listed.map(|unit| unit.0 as u64));
