@@ -18,6 +18,7 @@ mod lifecycle;
 mod machine;
 mod monitoring;
 mod names;
+mod page;
 mod readers;
 mod real_programs;
 mod record;

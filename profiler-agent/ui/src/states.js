@@ -58,7 +58,7 @@ export function emptiness({ sides }, { view, info, backend, refresh }) {
   if (backend.file)
     return notice(
       "No samples",
-      "Nothing ran for long enough. Record for longer, or with --repeat.",
+      "Nothing ran that was selected. For a brief command, record with --repeat.",
     );
   const again = button("Refresh", refresh, { className: "primary" });
   return notice("No samples yet", "Nothing that the agent profiles has run in this range.", again);

@@ -47,7 +47,7 @@ function readSpan(text) {
 
 /** @type {(text: string) => Filter[]} */
 function readFilter(text) {
-  const [, name, op, value] = /^(\S+) (=|!=|=~|!~|has|lacks) (.*)$/s.exec(text) ?? [];
+  const [, name, op, value] = /^(.+?) (=|!=|=~|!~|has|lacks) (.*)$/s.exec(text) ?? [];
   return name ? [{ name, op, value }] : [];
 }
 

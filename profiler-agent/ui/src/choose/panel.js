@@ -138,7 +138,11 @@ export class ChoicePanel {
       pick &&
         span(
           "chip picked",
-          button(spanText(pick), () => this.#zoomIn(), { title: "Zoom the timeline to this span" }),
+          spanText(pick),
+          button("Zoom", () => this.#zoomIn(), {
+            className: "strong",
+            title: "Zoom the timeline to this span",
+          }),
           button("×", () => this.#change({ pick: null }), { ariaLabel: "Clear the selected time" }),
         ),
       rangeControl,

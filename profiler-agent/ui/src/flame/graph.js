@@ -176,7 +176,10 @@ export class FlameGraph {
   /** @param {Box} box */
   #describe({ branch, isRest }) {
     const { functions, measure, hasSelf } = /** @type {Drawing} */ (this.#drawing);
-    if (isRest) return [div("note", "Calls too narrow to draw. Click to zoom in on them.")];
+    if (isRest) {
+      const advice = branch === this.zoomed ? "The table lists them." : "Click to zoom in.";
+      return [div("note", `Calls too narrow to draw. ${advice}`)];
+    }
     const fn = functions[functionOf(branch.frame)];
     const self = branch.weights.map((weight, side) =>
       branch.children.reduce((rest, child) => rest - child.weights[side], weight),

@@ -14,3 +14,4 @@ mod retention;
 mod selector;
 mod series;
 mod stores;
+mod tree;
