@@ -44,8 +44,9 @@ export function layOut(zoomed, width) {
 
 /** @type {(branch: Branch, functions: Fn[]) => string} */
 function keyOf({ frame }, functions) {
-  const { name, module } = functions[functionOf(frame)];
-  const key = hash(`${originOf(frame)} ${module} ${name}`) % 36 ** KEY_LENGTH;
+  const { name, module, file } = functions[functionOf(frame)];
+  const place = module?.startsWith("[") ? file : module;
+  const key = hash(`${originOf(frame)} ${place} ${name}`) % 36 ** KEY_LENGTH;
   return key.toString(36).padStart(KEY_LENGTH, "0");
 }
 

@@ -172,10 +172,18 @@ impl CallTree {
 
     /// What tells one function from another.
     fn identity(&self, call: Call, frame: Option<&Frame>) -> Call {
-        match self.is_diff {
-            true => across_builds(call, frame).0,
-            false => call.called(),
+        if self.is_diff {
+            return across_builds(call, frame).0;
         }
+        let mut call = call.called();
+        // One stand-in, such as `[python]`, holds many files, and each may have its `__init__`.
+        let file = frame.and_then(|frame| frame.file.as_ref());
+        if let Some(file) = file.filter(|_| call.module.path.starts_with('[')) {
+            let path = format!("{}{file}", call.module.path).into();
+            let build_id = None;
+            call.module = Arc::new(Module { path, build_id });
+        }
+        call
     }
 
     fn function(&mut self, call: Call, frame: Option<&Frame>, reason: Option<&Arc<str>>) -> u32 {

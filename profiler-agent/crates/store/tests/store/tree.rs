@@ -79,6 +79,18 @@ fn two_builds_meet_in_one_tree() {
 }
 
 #[test]
+fn interpreted_functions_of_one_name_differ_by_their_files() {
+    let mut profile = parse(&[("a;[python]!run;[python]!run", 1)]);
+    let files = ["/srv/app.py", "/venv/site-packages/flask/app.py"];
+    for (location, file) in profile.locations.iter_mut().zip(files) {
+        Arc::make_mut(location).frames[0].file = Some(file.into());
+    }
+    let tree = tree(&[&profile], Shape::Down);
+    let kinds = Vec::from_iter(tree.functions().map(|function| function.kind));
+    assert!(kinds.contains(&CodeKind::Own) && kinds.contains(&CodeKind::Library));
+}
+
+#[test]
 fn every_sample_is_located_and_survives_pruning() {
     for seed in 0..200 {
         let mut rng = Rng::with_seed(seed);
