@@ -1,4 +1,4 @@
-//! One port for gRPC, Connect, `/metrics` and health checks: thin adapters over the history.
+//! One port for the page, gRPC, Connect, `/metrics` and health checks: adapters over the history.
 
 mod access;
 mod auth;

@@ -128,7 +128,12 @@ impl CallTree {
         let groups: Vec<u32> = groups.collect();
         let mut steps = Vec::new();
         let numbered = Numbered::new(batch, |call, frame| {
-            let origin = call.origin;
+            // A rebuild that inlines a function must not make its subtree look new.
+            let origin = if self.is_diff {
+                Origin::Physical
+            } else {
+                call.origin
+            };
             steps.push((self.function(call, frame, None), origin));
             steps.len() as u32 - 1
         });
