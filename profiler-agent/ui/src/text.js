@@ -1,6 +1,10 @@
 // Names from profiled programs: showing, shortening and matching them.
 
 const STEERING = /[\p{Cc}\p{Bidi_Control}\u2028\u2029]/gu;
+/** A dot parts a Go, Java or Python name, but not `libc.so.6` or `parse.cold`. */
+const AFTER_QUALIFIER =
+  /(?<=::|[\w)]\.(?=[A-Za-z_(])(?!(?:so|js|cold|constprop|isra|part|llvm)\b))/;
+const DEEPEST_BRACKETS = 32;
 const IGNORE_CASE = "(?i)";
 
 /**
@@ -19,21 +23,25 @@ export const baseName = (path) => path.slice(path.lastIndexOf("/") + 1);
 export function spellings(name) {
   let bare = printable(name);
   const found = [bare];
-  for (let before = ""; before !== bare;) {
+  for (let depth = 0, before = ""; depth < DEEPEST_BRACKETS && before !== bare; depth++) {
     before = bare;
     bare = bare.replace(/(?<=\w)(?<!operator)(<[^<>]*>|\([^()]*\)( const)?)/g, "");
   }
-  const parts = bare
-    .replace(/^[\w.-]+\/(\S*\/)?/, "")
-    .split(/(?<=::|\w\.(?=[A-Za-z(]\w*\W?\w{5}))/);
+  const parts = bare.replace(/^[\w.-]+\/(\S*\/)?/, "").split(AFTER_QUALIFIER);
   return [...found, bare, parts.slice(-2).join(""), parts.slice(-1).join("")];
 }
 
 /** @param {string} text */
 const escaped = (text) => text.replace(/[\\^$.*+?()[\]{}|]/g, "\\$&");
 
-/** @param {string} name */
-export const exactPattern = (name) => `^${escaped(name)}$`;
+/**
+ * Matches one function. A comparison has one name for all the nameless code of a module.
+ * @param {string} name
+ */
+export function exactPattern(name) {
+  const [, module] = /^\[unnamed in (.*)\]$/s.exec(name) ?? [];
+  return `^${escaped(name)}$${module ? `|^${escaped(module)}[.0-9]*\\+0x` : ""}`;
+}
 
 /**
  * Matches what was typed in either case, as it stands or as a regular expression.
@@ -60,9 +68,8 @@ export function compile(pattern) {
  * @param {string} pattern
  */
 export function patternText(pattern) {
-  const [, literal, typed] =
-    /^(?:\(\?i\)|\^)((?:\\.|[^\\|$])*)(?:\|(.*)|\$)?$/s.exec(pattern) ?? [];
-  return typed ?? literal?.replace(/\\(.)/gs, "$1") ?? pattern;
+  const [, start, literal, rest] = /^(\(\?i\)|\^)((?:\\.|[^\\|$])*)\|?(.*)$/s.exec(pattern) ?? [];
+  return (start === IGNORE_CASE && rest) || (literal?.replace(/\\(.)/gs, "$1") ?? pattern);
 }
 
 /**

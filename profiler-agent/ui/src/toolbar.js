@@ -121,7 +121,9 @@ export function colourKey(view, { isDiff, judged }) {
       title,
     });
   });
-  const marks = ["inlined", "restored", "truncated"].map((mark) => span(`mark ${mark}`, mark));
+  const marks = (isDiff ? [] : ["inlined", "restored", "truncated"]).map((mark) =>
+    span(`mark ${mark}`, mark),
+  );
   const scale = [-1, -0.3, 0, 0.3, 1].map((change) => swatch(changeColour(change, isDark())));
   const noise = judged ? "pale within noise" : "noise is not judged";
   return [

@@ -36,12 +36,13 @@ export function amount(weight, unit) {
 }
 
 /**
- * Weight in a second. Time in a second is a number of cores, or of threads that wait.
- * @type {(perSecond: number, type: ProfileType) => string}
+ * Weight in a second. Time in a second is a number of cores, or of threads that wait. Below
+ * `leastWhole`, that is given in thousandths.
+ * @type {(perSecond: number, type: ProfileType, leastWhole?: number) => string}
  */
-export function rate(perSecond, { name, unit }) {
+export function rate(perSecond, { name, unit }, leastWhole = 0.1) {
   if (unit !== "nanoseconds") return `${amount(perSecond, unit)}/s`;
-  const isSmall = perSecond > 0 && perSecond < 1e8;
+  const isSmall = perSecond > 0 && perSecond < leastWhole * 1e9;
   const number = THREE_DIGITS.format(perSecond / (isSmall ? 1e6 : 1e9));
   const noun = (isSmall ? "m" : "") + (name === "cpu" ? "core" : "thread");
   return `${number} ${noun}${number === "1" ? "" : "s"}`;
@@ -60,5 +61,7 @@ export const counted = (count, noun) =>
   `${count.toLocaleString("en")} ${noun}${count === 1 ? "" : "s"}`;
 
 /** @param {ProfileType} type */
-export const typeTitle = ({ name, unit }) =>
-  name.replace("cpu", "CPU").replace("_", " ") + (unit === "nanoseconds" ? " time" : "");
+export function typeTitle({ name, unit }) {
+  const words = name.replace("cpu", "CPU").replace(/[-_](?!CPU)/g, " ");
+  return words[0].toUpperCase() + words.slice(1) + (unit === "nanoseconds" ? " time" : "");
+}

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::io::{self, Write};
 
 use profiler_store::query::{CallTree, Measure, Shape, Side};
-use profiler_store::{Budget, Profile, ProfileType, QueryError, Selection, Snapshot, Weight};
+use profiler_store::{Budget, Profile, QueryError, Selection, Snapshot, Source, Weight};
 use serde::Serialize;
 
 use super::document::Document;
@@ -37,8 +37,14 @@ struct Times {
 pub fn write_profile(profile: &Profile, out: &mut dyn Write) -> io::Result<()> {
     let snapshot = Snapshot::of(profile, profile.start_unix_nanos..profile.end_unix_nanos());
     let timed = Some(profile).filter(|profile| !profile.ticks.is_empty());
-    let contents = Contents::query(&[(&snapshot, &Selection::default())], Measure::Time, timed);
-    write(contents, out)
+    let mut all = Selection::default();
+    if let Some(held) = snapshot.profile_types().map_err(io::Error::other)?.first() {
+        all.profile_type = held.name().into();
+    }
+    write(
+        Contents::query(&[(&snapshot, &all)], Measure::Time, timed),
+        out,
+    )
 }
 
 /// Two selections, which the page at first compares by `measure`.
@@ -59,8 +65,11 @@ impl Contents {
     ) -> Result<Self, QueryError> {
         let budget = Budget::default();
         let mut tree = CallTree::query(sides, &Shape::Down, None, &budget)?;
+        let (source, selection) = sides[0];
+        let mut types = source.profile_types()?.into_iter();
+        let profile_type = types.find(|held| held.name() == selection.profile_type);
         Ok(Self {
-            profile_type: (&ProfileType::CPU).into(),
+            profile_type: (&profile_type.unwrap_or_default()).into(),
             measure: measure_name(measure),
             times: timed.map(|profile| Times::of(profile, &tree.locate(profile))),
             stacks: Stacks::of(&tree).with_figures(&tree, sides, &budget)?,

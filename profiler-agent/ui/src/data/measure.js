@@ -41,7 +41,7 @@ export class Measure {
   /** @param {number} value */
   text(value) {
     if (this.name === "amount") return amount(value, this.type.unit);
-    return this.name === "rate" ? rate(value, this.type) : percent(value, 1);
+    return this.name === "rate" ? rate(value, this.type, 1) : percent(value, 1);
   }
 
   /** @param {number[]} weights By side. */
