@@ -12,7 +12,7 @@ import { Results } from "./results.js";
 import { failure, signInForm } from "./states.js";
 import { showGraph, toggleOwnCode } from "./toolbar.js";
 import { tooltip } from "./tooltip.js";
-import { UNZOOMED, currentView, go } from "./view.js";
+import { UNZOOMED, currentView, go, isOnStacks } from "./view.js";
 
 /** @import { Scene } from "./data/load.js" */
 
@@ -40,7 +40,9 @@ function currentScene() {
   if (!session) return undefined;
   const { backend, info } = session;
   const view = currentView();
-  if (backend.file?.isDiff) view.base ??= { ...view.choice, filters: [] };
+  if (backend.file?.isDiff) {
+    view.base ??= { ...view.choice, filters: view.choice.filters.filter(isOnStacks) };
+  }
   const type = info.types.find(({ name }) => name === view.type) ?? info.types[0];
   return { view, backend, info, type, refresh };
 }

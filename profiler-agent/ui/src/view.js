@@ -39,6 +39,9 @@ export const UNZOOMED = { zoom: "", callersZoom: "" };
 
 /** @typedef {typeof PLAIN & {choice: Choice, base: Choice | null}} View */
 
+/** @param {Filter} filter */
+export const isOnStacks = ({ op }) => op === "has" || op === "lacks";
+
 /** @param {string | null} text */
 function readSpan(text) {
   const [, start, end] = (/^(\d{1,13})-(\d{1,13})$/.exec(text ?? "") ?? []).map(Number);

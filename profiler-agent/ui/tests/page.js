@@ -220,6 +220,9 @@ test("a saved comparison opens as one, with noise told apart", async (t) => {
   assert.ok(
     (await rows(page)).some(({ cells, looks }) => cells[2] !== "0%" && looks[2] === "muted"),
   );
+  await search(page, "^main$");
+  await click(page, "Hide these");
+  assert.ok(!(await names(page)).includes("landing"));
 });
 
 test("a recording has a timeline, whose parts add up", async (t) => {

@@ -4,6 +4,7 @@ import { button, div, el, fill, span } from "../dom.js";
 import { below, closePopover, openPopover } from "../popover.js";
 import { patternText } from "../text.js";
 import { percent } from "../units.js";
+import { isOnStacks } from "../view.js";
 
 /** @import { Filter } from "../view.js" */
 
@@ -12,8 +13,9 @@ import { percent } from "../units.js";
 const MOST_LISTED = 100;
 
 /** @type {(filter: Filter, remove: () => void) => HTMLElement} */
-export function chip({ name, op, value }, remove) {
-  const shown = op === "has" || op === "lacks" ? patternText(value) : value;
+export function chip(filter, remove) {
+  const { name, op, value } = filter;
+  const shown = isOnStacks(filter) ? patternText(value) : value;
   const ariaLabel = `Remove ${name} ${op} ${shown}`;
   const text = el("span", { className: "strong", title: shown }, shown || '""');
   return span("chip", span("muted", `${name} ${op}`), text, button("×", remove, { ariaLabel }));

@@ -1,5 +1,6 @@
 // Asking the server that the page came from.
 
+import { isOnStacks } from "../view.js";
 import { assemble, decode } from "./profile.js";
 import { currentToken } from "./token.js";
 
@@ -37,7 +38,7 @@ function asChoice({ type, span: [start, end], filters }) {
   const patterns = (/** @type {string} */ op) =>
     filters.flatMap((filter) => (filter.op === op ? `(?:${filter.value})` : [])).join("|");
   const matchers = filters
-    .filter(({ op }) => op !== "has" && op !== "lacks")
+    .filter((filter) => !isOnStacks(filter))
     .map(({ name, op, value }) => JSON.stringify(name) + op + JSON.stringify(value));
   return {
     type,

@@ -2,6 +2,7 @@
 
 import { compile } from "../text.js";
 import { stepsIn } from "../times.js";
+import { isOnStacks } from "../view.js";
 import { assemble, decode, functionOf, valueOf } from "./profile.js";
 
 /** @import { Filter } from "../view.js" */
@@ -17,8 +18,9 @@ function hasFunction(functions, test) {
 }
 
 /** @type {(filter: Filter, functions: Fn[]) => (path: Path) => boolean} */
-function testOf({ name, op, value }, functions) {
-  if (op === "has" || op === "lacks") {
+function testOf(filter, functions) {
+  const { name, op, value } = filter;
+  if (isOnStacks(filter)) {
     const pattern = compile(value);
     const has = hasFunction(functions, (fn) => fn.kind !== "truncated" && pattern.test(fn.name));
     return (path) => has(path) === (op === "has");
