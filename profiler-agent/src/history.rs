@@ -150,16 +150,21 @@ impl Keeper {
 
     /// Returns the time up to which it has stored all samples.
     fn drain(&mut self) -> Result<i64> {
-        let profile = self.collector.drain()?;
+        let profiles = self.collector.drain()?;
         ensure!(self.collector.health().running, "the collector has stopped");
-        let held = self.store.status().memory_bytes;
-        self.store.append(&ProfileType::CPU, &profile)?;
+        let (held, mut until) = (self.store.status().memory_bytes, 0);
+        for profile in profiles {
+            self.store.append(&profile.profile_type, &profile)?;
+            if profile.profile_type == ProfileType::CPU {
+                self.series.add(&profile);
+                self.lost += profile.lost;
+            }
+            until = profile.end_unix_nanos();
+        }
         if self.store.status().memory_bytes < held {
             sys::release_free_memory();
         }
-        self.series.add(&profile);
-        self.lost += profile.lost;
-        Ok(profile.end_unix_nanos())
+        Ok(until)
     }
 
     fn usage(&mut self) -> Usage {

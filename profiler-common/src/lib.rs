@@ -8,4 +8,5 @@
 
 pub mod abi;
 pub mod runtime;
+pub mod thinning;
 pub mod unwind;

@@ -78,6 +78,19 @@ pub fn read_user<T: Number>(address: u64, into: &mut [T]) -> Option<()> {
     (unsafe { helpers::bpf_probe_read_user(buffer, size, address as _) } == 0).then_some(())
 }
 
+#[inline(always)]
+pub fn now() -> u64 {
+    // SAFETY: the helper takes no arguments.
+    unsafe { helpers::bpf_ktime_get_ns() }
+}
+
+/// A word of a program's context: a tracepoint's argument, or a perf event's register.
+#[inline(always)]
+pub fn argument<const N: usize>(context: *mut c_void) -> u64 {
+    // SAFETY: the verifier refuses a program that reads beyond its context.
+    unsafe { context.cast::<u64>().add(N).read_volatile() }
+}
+
 /// Spreads the bits of a number over the upper ones.
 #[inline(always)]
 pub fn mix(number: u64) -> u64 {

@@ -1,22 +1,26 @@
 //! The profiler's BPF programs: a thin shell around `profiler-common`.
 //!
 //! The verifier proves each pointer access and helper call here before the program can run. What
-//! it cannot know is that `SCRATCH` has one user at a time: only sampling touches it, and the
-//! kernel never nests one sampling program in another.
+//! it cannot know is that `SCRATCH` has one user at a time: each source of samples has its own, and
+//! the kernel never nests a program in itself.
 #![no_std]
 #![feature(core_intrinsics)]
 #![expect(internal_features, reason = "BPF has no stable atomic addition")]
 
 mod apart;
 mod cgroup;
+mod events;
 mod kernel;
 mod maps;
 mod names;
 mod outgoing;
+mod programs;
 mod resume;
 mod sample;
 mod scope;
+mod sleeps;
 mod task;
+mod timer;
 mod walk;
 
 #[cfg(bpf_target_arch = "aarch64")]

@@ -4,7 +4,8 @@ use aya_ebpf::bindings::BPF_F_MMAPABLE;
 use aya_ebpf::macros::map;
 use aya_ebpf::maps::{Array, HashMap, PerCpuArray, RingBuf};
 use profiler_common::abi::table::Words;
-use profiler_common::abi::{Config, Counters, KernelName};
+use profiler_common::abi::{Config, Counters, KernelName, Sleep, source};
+use profiler_common::thinning::Thinner;
 
 use crate::kernel::Pointer;
 use crate::sample::Scratch;
@@ -27,10 +28,38 @@ pub(crate) use config;
 pub static RECORDS: RingBuf = RingBuf::with_byte_size(1, 0);
 
 #[map]
-pub static COUNTERS: PerCpuArray<Counters> = PerCpuArray::with_max_entries(1, 0);
+static COUNTERS: PerCpuArray<Counters> = PerCpuArray::with_max_entries(1, 0);
 
 #[map]
-pub static SCRATCH: PerCpuArray<Scratch> = PerCpuArray::with_max_entries(1, 0);
+static SCRATCH: PerCpuArray<Scratch> = PerCpuArray::with_max_entries(1, 0);
+
+#[inline(always)]
+fn slot(source: u16) -> u32 {
+    let slots = (&raw const CONFIG.slots).cast::<u32>();
+    let slot = slots.wrapping_add(usize::from(source).min(source::COUNT - 1));
+    // SAFETY: as in `config!`. There is a slot for each source.
+    unsafe { slot.read_volatile() }
+}
+
+#[inline(always)]
+pub fn counters(source: u16) -> Option<&'static mut Counters> {
+    // SAFETY: the value is this CPU's, and only this source's program writes it.
+    Some(unsafe { &mut *COUNTERS.get_ptr_mut(slot(source))? })
+}
+
+#[inline(always)]
+pub fn scratch(source: u16) -> Option<&'static mut Scratch> {
+    // SAFETY: the value is this CPU's, and only this source's program uses it.
+    Some(unsafe { &mut *SCRATCH.get_ptr_mut(slot(source))? })
+}
+
+/// By a hash of the thread and the source.
+#[map]
+pub static THINNERS: Array<Thinner> = Array::with_max_entries(1, 0);
+
+/// By the address of the task.
+#[map]
+pub static SLEEPS: HashMap<u64, Sleep> = HashMap::with_max_entries(1, 0);
 
 /// A bit for each PID, set for the processes in scope.
 #[map]

@@ -1,15 +1,19 @@
 //! A sample on its way into the ring.
 
-use aya_ebpf::EbpfContext;
+use core::ffi::c_void;
+
 use aya_ebpf::bindings::{BPF_RB_AVAIL_DATA, BPF_RB_FORCE_WAKEUP, BPF_RB_NO_WAKEUP};
 use aya_ebpf::helpers::generated as helpers;
-use aya_ebpf::programs::PerfEventContext;
-use profiler_common::abi::{Entry, MAX_KERNEL_FRAMES, MAX_USER_WORDS, RuntimeFrame, SampleRecord};
+
+use profiler_common::abi::{
+    Entry, MAX_KERNEL_FRAMES, MAX_USER_WORDS, RuntimeFrame, SampleRecord, source,
+};
 use profiler_common::runtime::{Heap, RuntimeTrace};
 use profiler_common::unwind::Ending;
 
 use crate::kernel::{mix, read_user};
 use crate::maps::{RECORDS, SEEN, SEEN_BITS, config};
+use crate::task::Task;
 
 #[repr(C)]
 pub struct Outgoing {
@@ -40,10 +44,19 @@ impl Outgoing {
     }
 
     #[inline(always)]
-    pub fn take_kernel_frames(&mut self, context: &PerfEventContext) {
+    pub fn take_kernel_frames(&mut self, context: *mut c_void) {
         let (buffer, size) = (self.words.as_mut_ptr().cast(), MAX_KERNEL_FRAMES as u32 * 8);
         // SAFETY: `words` has more than `size` bytes, and any bits are an address.
-        let bytes = unsafe { helpers::bpf_get_stack(context.as_ptr(), buffer, size, 0) };
+        let bytes = unsafe { helpers::bpf_get_stack(context, buffer, size, 0) };
+        self.sample.kernel_frames = (bytes.max(0) / 8) as u16;
+    }
+
+    /// Only for a task that the verifier knows to be one.
+    #[inline(always)]
+    pub fn take_kernel_frames_of(&mut self, task: Task) {
+        let (buffer, size) = (self.words.as_mut_ptr().cast(), MAX_KERNEL_FRAMES as u32 * 8);
+        // SAFETY: as above.
+        let bytes = unsafe { helpers::bpf_get_task_stack(task.0.0 as _, buffer, size, 0) };
         self.sample.kernel_frames = (bytes.max(0) / 8) as u16;
     }
 
@@ -56,7 +69,9 @@ impl Outgoing {
         // SAFETY: `words` follows `sample` without padding, and `size` ends within it.
         let bytes = unsafe { core::slice::from_raw_parts(start, size) };
         let is_filling = RECORDS.query(BPF_RB_AVAIL_DATA.into()) > config!(ring_bytes) / 4;
-        let flags = match self.is_urgent != 0 || is_filling {
+        // The agent would take the CPU, and so lengthen a sleep that stands for many others.
+        let must_be_quiet = self.sample.header.source == source::SWITCH && self.sample.weight > 1;
+        let flags = match (self.is_urgent != 0 || is_filling) && !must_be_quiet {
             true => BPF_RB_FORCE_WAKEUP,
             false => BPF_RB_NO_WAKEUP,
         };

@@ -22,29 +22,28 @@ const TOPLESS_BYTES: u64 = 64 << 10;
 /// How much of the top of its own stack is copied too, for a thread that is on another.
 const OWN_STACK_BLOCKS: u64 = 8;
 
-/// Sends the registers in `record` and a copy of the stack above them, unless the ring is filling:
-/// its last quarter is kept for plain samples.
+/// Sends the registers in `record`, unless the ring is filling: its last quarter is kept for plain
+/// samples.
 #[inline(always)]
-pub fn send(task: Task, sample: &SampleRecord, record: &mut ResumeRecord) {
-    let header = &sample.header;
+pub fn send_registers(task: Task, sample: &SampleRecord, record: &mut ResumeRecord) -> bool {
     record.header = RecordHeader {
         kind: kind::RESUME,
-        ..*header
+        ..sample.header
     };
     record.start_stack = task.start_stack();
     record.mount_namespace = task.mount_namespace().into();
-    if !has_room()
-        || RECORDS
-            .output::<ResumeRecord>(&*record, BPF_RB_NO_WAKEUP.into())
-            .is_err()
-    {
-        return;
-    }
+    record.thread_storage = task.thread_storage();
+    has_room() && (RECORDS.output::<ResumeRecord>(&*record, BPF_RB_NO_WAKEUP.into())).is_ok()
+}
 
+/// Sends a copy of the current task's stack, above the registers in `record`.
+#[inline(always)]
+pub fn send_stack(sample: &SampleRecord, record: &ResumeRecord) {
+    let header = &sample.header;
     // The first thread's stack ends at `start_stack`. C libraries put any other thread's local
     // storage just above its stack. Other stacks end where memory does.
     let sp = record.registers.values[usize::from(Native::SP)];
-    let storage = task.thread_storage();
+    let storage = record.thread_storage;
     let to_top = u64::min(
         record.start_stack.wrapping_sub(sp),
         storage.wrapping_sub(sp),

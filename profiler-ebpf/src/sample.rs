@@ -1,20 +1,17 @@
-//! The programs that run at each tick of a CPU's timer.
-//!
-//! They differ only in the runtimes that they know. The verifier takes tens of milliseconds for
-//! each runtime, so the agent starts with the program that knows none, and changes when it must.
+//! Taking one sample, whatever has set it off.
 
-use aya_ebpf::EbpfContext;
-use aya_ebpf::bindings::bpf_perf_event_data;
+use core::ffi::c_void;
+
 use aya_ebpf::helpers::generated as helpers;
 use aya_ebpf::programs::PerfEventContext;
 use aya_log_ebpf::debug;
 use profiler_common::abi::table::{ProcessHeader, process_key};
 use profiler_common::abi::{RecordHeader, ResumeRecord, SampleRecord, kind};
-use profiler_common::runtime::{self, Kind, Kinds, Thread};
+use profiler_common::runtime::{self, Kinds, Thread};
 use profiler_common::unwind::{Arch, Ending, Registers};
 
-use crate::kernel::mix;
-use crate::maps::{Arena, COUNTERS, SCRATCH, config, find_block};
+use crate::kernel::{Pointer, argument, mix};
+use crate::maps::{self, Arena, config, find_block};
 use crate::outgoing::Outgoing;
 use crate::task::Task;
 use crate::{Native, apart, cgroup, resume, scope, walk};
@@ -27,120 +24,113 @@ pub struct Scratch {
     runtime: runtime::State,
     resume: ResumeRecord,
     walk: walk::State,
-    out: Outgoing,
+    pub out: Outgoing,
 }
 
 const _: () = assert!(size_of::<Scratch>() <= 32 << 10);
 
-macro_rules! program {
-    ($name:ident, $kinds:expr) => {
-        #[unsafe(export_name = concat!("sample_", stringify!($name)))]
-        #[unsafe(link_section = "perf_event")]
-        fn $name(context: *mut bpf_perf_event_data) -> u32 {
-            take_sample::<{ $kinds }>(&PerfEventContext::new(context));
-            // Zero keeps perf from writing a sample of its own.
-            0
+impl Scratch {
+    /// For a perf event, whose context starts with the registers of the code that it interrupted.
+    #[inline(always)]
+    pub fn take_interrupted_kernel_frames(&mut self, context: *mut c_void) {
+        if (argument::<{ Native::PC }>(context) as i64) < 0 {
+            self.out.take_kernel_frames(context);
         }
-    };
+    }
 }
 
-macro_rules! programs {
-    ($($module:ident::$runtime:ident,)*) => {
-        program!(native, runtime::NONE);
-        $(program!($module, Kind::$runtime.bit());)*
-        program!(all, runtime::ALL);
-    };
+/// A thread in scope. Its IDs are zero if it is the idle task, or the agent cannot see it.
+#[derive(Clone, Copy)]
+pub struct Subject {
+    pub task: Task,
+    pub pid: u32,
 }
-profiler_common::with_runtimes!(programs);
+
+impl Subject {
+    #[inline(always)]
+    pub fn current() -> Option<Self> {
+        let task = Task::current();
+        // SAFETY: the helper takes no arguments.
+        let own = || (unsafe { helpers::bpf_get_current_pid_tgid() } >> 32) as u32;
+        Self::of(
+            task,
+            if config!(pid_namespace) == 0 {
+                own()
+            } else {
+                task.pid()
+            },
+        )
+    }
+
+    #[inline(always)]
+    pub fn of(task: Task, pid: u32) -> Option<Self> {
+        scope::includes(task, pid).then_some(Self { task, pid })
+    }
+
+    /// Starts a sample that has no frames yet.
+    #[inline(always)]
+    pub fn begin(&self, source: u16, time_nanos: u64, weight: u64) -> Option<&'static mut Scratch> {
+        let scratch = maps::scratch(source)?;
+        let sample = &mut scratch.out.sample;
+        sample.header = RecordHeader {
+            kind: kind::SAMPLE,
+            source,
+            // SAFETY: the helper takes no arguments.
+            cpu: unsafe { helpers::bpf_get_smp_processor_id() },
+            time_nanos,
+        };
+        (sample.weight, sample.pid, sample.tid) = (weight, self.pid, self.task.tid());
+        (sample.kernel_frames, sample.user_words, sample.words_apart) = (0, 0, 0);
+        (sample.ending, sample.ending_apart) = (Ending::Root as u8, Ending::Root as u8);
+        Some(scratch)
+    }
+}
+
+/// Adds the current task's user frames, and sends the sample. False if it was lost.
+#[inline(never)]
+pub fn finish<const KINDS: Kinds>(task: Task, scratch: &mut Scratch) -> bool {
+    let block = find_process::<KINDS>(task, scratch);
+    if walk_user_stack::<KINDS>(task, block, scratch) {
+        log_miss(&scratch.out.sample);
+        scratch.out.is_urgent = 1;
+        if resume::send_registers(task, &scratch.out.sample, &mut scratch.resume) {
+            resume::send_stack(&scratch.out.sample, &scratch.resume);
+        }
+    }
+    send(&scratch.out)
+}
+
+/// Sends the sample of another task, whose memory is out of reach, as a miss without a copy.
+#[inline(always)]
+pub fn finish_asleep(task: Task, scratch: &mut Scratch) -> bool {
+    find_process::<{ runtime::NONE }>(task, scratch);
+    if load_user_registers(task.user_registers(), &mut scratch.resume.registers) {
+        scratch.out.sample.ending = Ending::RulesNotLoaded as u8;
+        if !resume::send_registers(task, &scratch.out.sample, &mut scratch.resume) {
+            return false;
+        }
+    }
+    send(&scratch.out)
+}
 
 #[inline(always)]
-fn take_sample<const KINDS: Kinds>(context: &PerfEventContext) -> Option<()> {
-    // SAFETY: the value is this CPU's, and only this program writes it.
-    let counters = unsafe { &mut *COUNTERS.get_ptr_mut(0)? };
-    // SAFETY: these helpers take no arguments.
-    let (now, ids) = unsafe {
-        (
-            helpers::bpf_ktime_get_ns(),
-            helpers::bpf_get_current_pid_tgid(),
-        )
-    };
-    let weight = match core::mem::replace(&mut counters.last_tick_nanos, now) {
-        0 => config!(period_nanos),
-        last => now.wrapping_sub(last).min(config!(max_weight_nanos)),
-    };
-
-    let task = Task::current();
-    let is_nested = config!(pid_namespace) != 0;
-    let pid = if is_nested {
-        task.pid()
-    } else {
-        (ids >> 32) as u32
-    };
-    if !scope::includes(task, pid) || pid == 0 && (is_nested || is_idle(context, task)) {
-        return None;
-    }
-
-    // SAFETY: the value is this CPU's, and only this program uses it.
-    let scratch = unsafe { &mut *SCRATCH.get_ptr_mut(0)? };
-    let leader = task.leader();
-    let sample = &mut scratch.out.sample;
-    sample.header = RecordHeader {
-        kind: kind::SAMPLE,
-        // SAFETY: the helper takes no arguments.
-        cpu: unsafe { helpers::bpf_get_smp_processor_id() },
-        time_nanos: now,
-    };
-    sample.weight_nanos = weight;
-    sample.pid = pid;
-    sample.tid = if is_nested {
-        task.tid_in_namespace()
-    } else {
-        ids as u32
-    };
-    sample.image = leader.image();
-    sample.is_kernel_thread = task.is_kernel_thread().into();
-    leader.name(&mut sample.process_name);
-    task.name(&mut sample.thread_name);
-    sample.kernel_frames = 0;
-    if (interrupted::<{ Native::PC }>(context) as i64) < 0 {
-        scratch.out.take_kernel_frames(context);
-    }
-
-    let block = find_process::<KINDS>(leader, scratch);
-    scratch.out.is_urgent = scratch.out.sample.has_cgroups.into();
-    let is_miss = walk_user_stack::<KINDS>(task, block, scratch);
-    if is_miss {
-        log_miss(context, &scratch.out.sample);
-        scratch.out.is_urgent = 1;
-        resume::send(task, &scratch.out.sample, &mut scratch.resume);
-    }
-    if scratch.out.send().is_none() {
+fn send(out: &Outgoing) -> bool {
+    let is_sent = out.send().is_some();
+    if !is_sent && let Some(counters) = maps::counters(out.sample.header.source) {
         counters.lost_samples += 1;
-        counters.lost_nanos += weight;
+        counters.lost_weight += out.sample.weight;
     }
-    Some(())
+    is_sent
 }
 
 #[inline(never)]
-fn log_miss(context: &PerfEventContext, sample: &SampleRecord) {
+fn log_miss(sample: &SampleRecord) {
+    // The macro asks for a context, and does not use it.
+    let context = &PerfEventContext::new(core::ptr::null_mut());
     debug!(
         context,
         "no rule after {} words of process {}", sample.user_words, sample.pid
     );
-}
-
-/// A register of the code that the timer interrupted, in the kernel or outside it.
-#[inline(always)]
-fn interrupted<const REGISTER: usize>(context: &PerfEventContext) -> u64 {
-    // SAFETY: the context starts with `pt_regs`, and `Arch` numbers registers by their place there.
-    unsafe { context.as_ptr().cast::<u64>().add(REGISTER).read_volatile() }
-}
-
-/// Whether the idle task is really idle. Soft interrupts run on the interrupt stack, not on its own.
-#[inline(always)]
-fn is_idle(context: &PerfEventContext, task: Task) -> bool {
-    let sp = interrupted::<{ Native::SP as usize }>(context);
-    (task.kernel_stack_bottom()..Task::current_user_registers().0).contains(&sp)
 }
 
 /// A process's place in the arena.
@@ -150,11 +140,16 @@ struct ProcessBlock {
     mappings: u32,
 }
 
-/// Looks for the process's block, and sends its cgroups unless the block shows them to be known.
+/// Describes the process, looks for its block, and sends its cgroups unless the block shows them to be known.
 /// Without a block that is for this image, there are no mappings.
 #[inline(always)]
-fn find_process<const KINDS: Kinds>(leader: Task, scratch: &mut Scratch) -> ProcessBlock {
-    let sample = &mut scratch.out.sample;
+fn find_process<const KINDS: Kinds>(task: Task, scratch: &mut Scratch) -> ProcessBlock {
+    let (leader, sample) = (task.leader(), &mut scratch.out.sample);
+    sample.image = leader.image();
+    sample.is_kernel_thread = task.is_kernel_thread().into();
+    leader.name(&mut sample.process_name);
+    task.name(&mut sample.thread_name);
+    scratch.out.is_urgent = 0;
     let cgroups = leader.cgroups();
     sample.placement = (mix(cgroups.0) >> 32) as u32;
     sample.table_version = 0;
@@ -180,6 +175,7 @@ fn find_process<const KINDS: Kinds>(leader: Task, scratch: &mut Scratch) -> Proc
         }
     }
     sample.has_cgroups = cgroup::send_paths(cgroups, &sample.header, &mut scratch.paths).into();
+    scratch.out.is_urgent = sample.has_cgroups.into();
     block
 }
 
@@ -191,15 +187,10 @@ fn walk_user_stack<const KINDS: Kinds>(
     scratch: &mut Scratch,
 ) -> bool {
     let (registers, out) = (&mut scratch.resume.registers, &mut scratch.out);
-    (out.sample.user_words, out.sample.words_apart) = (0, 0);
-    out.sample.ending = Ending::Root as u8;
-    out.sample.ending_apart = Ending::Root as u8;
-    if out.sample.is_kernel_thread != 0 || !task.has_program() {
-        return false;
-    }
-    load_user_registers(registers);
-    // The kernel's workers for a process, such as io_uring's, never run its code.
-    if registers.values[Native::PC] == 0 {
+    if out.sample.is_kernel_thread != 0
+        || !task.has_program()
+        || !load_user_registers(Task::current_user_registers(), registers)
+    {
         return false;
     }
 
@@ -221,7 +212,7 @@ fn walk_user_stack<const KINDS: Kinds>(
         block.mappings != 0 && !Arena::holds(block.at, process_key(out.sample.pid));
     // The agent follows more registers, but only if it starts from the leaf.
     if was_overwritten || out.sample.ending == Ending::UnknownRegister as u8 {
-        load_user_registers(registers);
+        load_user_registers(Task::current_user_registers(), registers);
         if was_overwritten {
             (out.sample.runtime, out.sample.words_apart) = (0, 0);
         }
@@ -231,8 +222,10 @@ fn walk_user_stack<const KINDS: Kinds>(
     out.sample.ending == Ending::RulesNotLoaded as u8
 }
 
+/// False for the kernel's workers for a process, such as io_uring's, which never run its code.
 #[inline(always)]
-fn load_user_registers(registers: &mut Registers) {
-    Task::current_user_registers().copy_to(&mut registers.values[..Native::REGISTERS]);
+fn load_user_registers(saved: Pointer, registers: &mut Registers) -> bool {
+    saved.copy_to(&mut registers.values[..Native::REGISTERS]);
     registers.mark_interrupted();
+    registers.values[Native::PC] != 0
 }

@@ -3,7 +3,9 @@
 use core::ops::ControlFlow::{Break, Continue};
 
 use aya_ebpf::helpers::generated as helpers;
+use profiler_common::unwind::Arch;
 
+use crate::Native;
 use crate::kernel::{Pointer, search};
 use crate::maps::config;
 
@@ -30,6 +32,19 @@ impl Task {
         Pointer(unsafe { helpers::bpf_task_pt_regs(helpers::bpf_get_current_task_btf()) } as u64)
     }
 
+    /// Only for a task that the verifier knows to be one.
+    #[inline(always)]
+    pub fn user_registers(self) -> Pointer {
+        // SAFETY: the verifier refuses the call for any other value.
+        Pointer(unsafe { helpers::bpf_task_pt_regs(self.0.0 as _) } as u64)
+    }
+
+    /// Negative if the current task entered the kernel by a fault or an interrupt.
+    #[inline(always)]
+    pub fn current_system_call() -> i32 {
+        Self::current_user_registers().u32(8 * Native::SYSTEM_CALL as u32) as i32
+    }
+
     /// The first thread of the task's process.
     #[inline(always)]
     pub fn leader(self) -> Self {
@@ -45,9 +60,17 @@ impl Task {
         }
     }
 
+    #[inline(always)]
+    pub fn tid(self) -> u32 {
+        match config!(pid_namespace) {
+            0 => self.0.u32(config!(layout.task_pid)),
+            _ => self.tid_in_namespace(),
+        }
+    }
+
     /// The task's own ID, for an agent that is not in the initial PID namespace.
     #[inline(never)]
-    pub fn tid_in_namespace(self) -> u32 {
+    fn tid_in_namespace(self) -> u32 {
         let pid = self.0.follow(config!(layout.task_thread_pid));
         let deepest = pid.u32(config!(layout.pid_level));
         // Level zero is the initial namespace.
@@ -79,6 +102,25 @@ impl Task {
     #[inline(always)]
     pub fn is_kernel_thread(self) -> bool {
         self.0.u32(config!(layout.task_flags)) & PF_KTHREAD != 0
+    }
+
+    #[inline(always)]
+    pub fn is_runnable(self) -> bool {
+        self.0.u32(config!(layout.task_state)) == 0
+    }
+
+    /// The field is a byte in some kernels.
+    #[inline(always)]
+    pub fn is_on_cpu(self) -> bool {
+        let offset = config!(layout.task_on_cpu);
+        offset != 0 && self.0.u32(offset) as u8 != 0
+    }
+
+    /// How often it has left a CPU.
+    #[inline(always)]
+    pub fn switches(self) -> u32 {
+        let voluntary = self.0.u32(config!(layout.task_nvcsw));
+        voluntary.wrapping_add(self.0.u32(config!(layout.task_nivcsw)))
     }
 
     /// False in a kernel thread, late in `exit`, and in `exec` until the new program is in place.

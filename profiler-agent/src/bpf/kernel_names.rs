@@ -8,7 +8,7 @@ use std::sync::{Arc, Mutex};
 
 use anyhow::Result;
 use aya::Ebpf;
-use aya::maps::{Array, MapData};
+use aya::maps::{Array, Map, MapData};
 use aya::programs::{RawTracePoint, RawTracePointRunOptions, TestRun};
 use profiler_common::abi::KernelName;
 
@@ -23,14 +23,9 @@ pub struct KernelNames {
 impl KernelNames {
     pub(super) const PROGRAM: &str = "name_kernel_address";
 
-    pub(super) fn new(mut ebpf: Ebpf) -> Result<Self> {
-        let name = super::load::take_map(&mut ebpf, "KERNEL_NAME")?.try_into()?;
-        let ebpf = Arc::new(Mutex::new(ebpf));
+    pub(super) fn new(ebpf: Arc<Mutex<Ebpf>>, name: Map) -> Result<Self> {
+        let name = name.try_into()?;
         Ok(Self { ebpf, name })
-    }
-
-    pub(super) fn ebpf(&self) -> Arc<Mutex<Ebpf>> {
-        self.ebpf.clone()
     }
 
     /// The function at `address`, and its module unless it is in the kernel proper.

@@ -48,6 +48,12 @@ pub fn read() -> Result<KernelLayout> {
     Ok(KernelLayout {
         task_stack: field("task_struct", "stack")?,
         task_flags: field("task_struct", "flags")?,
+        task_state: field("task_struct", "__state")?,
+        // A kernel for one CPU has none, and there the sweep itself has the CPU.
+        task_on_cpu: field("task_struct", "on_cpu").unwrap_or(0),
+        task_nvcsw: field("task_struct", "nvcsw")?,
+        task_nivcsw: field("task_struct", "nivcsw")?,
+        task_pid: field("task_struct", "pid")?,
         task_mm: field("task_struct", "mm")?,
         task_tgid: field("task_struct", "tgid")?,
         task_group_leader: field("task_struct", "group_leader")?,
@@ -77,6 +83,5 @@ pub fn read() -> Result<KernelLayout> {
             .or_else(|_| field("kernfs_node", "parent"))?,
         kernfs_name: field("kernfs_node", "name")?,
         kernfs_id: field("kernfs_node", "id")?,
-        padding: 0,
     })
 }

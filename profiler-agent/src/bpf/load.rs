@@ -1,19 +1,21 @@
 //! Loading the programs, and handing each stage its maps.
 
 use std::os::fd::AsFd;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail};
 use aya::maps::Map;
 use aya::programs::{ProgramError, RawTracePoint};
 use aya::{Ebpf, EbpfLoader};
-use profiler_common::abi::{Config, PID_LIMIT, scope};
+use profiler_common::abi::{Config, PID_LIMIT, scope, source};
+use profiler_common::thinning::{THREAD_SLOT_BITS, Thinner};
 use rustix::time::{ClockId, clock_getres};
 
 use super::host::Lack;
-use super::{BlockStore, KernelNames, Members, Programs, Sampler, host, layout};
-use crate::collect::{Scope, Settings};
+use super::sweeper::Sweeper;
+use super::{BlockStore, KernelNames, Members, PerfPrograms, Programs, Sampler, host, layout};
+use crate::collect::{Measure, Scope, Settings};
 use crate::sys::{self, CpuTimer, Plain, SharedWords};
 
 #[cfg(target_arch = "x86_64")]
@@ -22,6 +24,7 @@ static OBJECT: &[u8] = aya::include_bytes_aligned!("../../../profiler-ebpf/objec
 static OBJECT: &[u8] = aya::include_bytes_aligned!("../../../profiler-ebpf/objects/aarch64.o");
 
 const MIB: u32 = 1 << 20;
+const MAX_SLEEPS: u32 = 32 << 10;
 
 pub struct Loaded {
     pub sampler: Sampler,
@@ -47,6 +50,16 @@ pub fn load(settings: &Settings) -> Result<Loaded> {
     // More CPUs run more distinct code.
     let arena_bytes = (5 * MIB + cpus * MIB / 2).min(32 * MIB);
     let member_words = if by_pid { PID_LIMIT / 64 } else { 1 };
+    let measures = &settings.measures[..];
+    let (sources, follows_sleeps) = (
+        settings.sources().count() as u32,
+        measures.contains(&Measure::OffCpu),
+    );
+    let thinners = if measures == [Measure::Cpu] {
+        1
+    } else {
+        1 << THREAD_SLOT_BITS
+    };
     let level = log::max_level() as u8;
     let is_logging = log::max_level() >= log::Level::Debug;
 
@@ -58,11 +71,25 @@ pub fn load(settings: &Settings) -> Result<Loaded> {
         .map_max_entries("ARENA", arena_bytes / 8)
         .map_max_entries("BLOCKS", BlockStore::capacity(arena_bytes as usize) as u32)
         .map_max_entries("MEMBERS", member_words)
+        .map_max_entries("SCRATCH", sources)
+        .map_max_entries("COUNTERS", sources)
+        .map_max_entries("THINNERS", thinners)
+        .map_max_entries("SLEEPS", if follows_sleeps { MAX_SLEEPS } else { 1 })
         .map_max_entries("AYA_LOGS", if is_logging { MIB / 8 } else { 1 })
         .load(OBJECT)
         .context(refused())?;
 
-    let sample = Programs::load(&mut ebpf, "native")?;
+    let perf_programs = PerfPrograms::load(&mut ebpf, measures, "native")?;
+    if follows_sleeps {
+        Sweeper::load(&mut ebpf)?;
+        for (name, tracepoint) in [
+            ("note_wakeup", "sched_wakeup"),
+            ("note_return", "sched_switch"),
+        ] {
+            (load_raw_tracepoint(&mut ebpf, name)?.attach(tracepoint))
+                .context("cannot follow the scheduler: the kernel lacks CONFIG_BPF_EVENTS")?;
+        }
+    }
     load_raw_tracepoint(&mut ebpf, KernelNames::PROGRAM)?;
 
     let timer_bytes = u64::from(cpus) * CpuTimer::RING_BYTES as u64;
@@ -79,11 +106,14 @@ pub fn load(settings: &Settings) -> Result<Loaded> {
 
     let arena = share(&ebpf, "ARENA", arena_bytes)?;
     let blocks = BlockStore::new(arena, take_map(&mut ebpf, "BLOCKS")?.try_into()?);
-    let sampler = Sampler::new(&mut ebpf, sample, possible_cpus, config.period_nanos)?;
-    let kernel_names = KernelNames::new(ebpf)?;
+    let mut sampler = Sampler::new(&mut ebpf, perf_programs, possible_cpus, settings)?;
+    let kernel_name = take_map(&mut ebpf, "KERNEL_NAME")?;
+    let ebpf = Arc::new(Mutex::new(ebpf));
+    sampler.sweeper = follows_sleeps.then(|| Sweeper::new(ebpf.clone(), config.period_nanos));
+    let kernel_names = KernelNames::new(ebpf.clone(), kernel_name)?;
     Ok(Loaded {
         sampler,
-        programs: Programs::new(kernel_names.ebpf()),
+        programs: Programs::new(ebpf, measures),
         blocks,
         kernel_names,
         members,
@@ -103,6 +133,16 @@ fn configure(settings: &Settings, cpus: u32) -> Result<Config> {
     let max_weight_nanos = period_nanos * 21 / 10 + tick.as_nanos() as u64;
     // Room for 30 ms of misses with 64 KiB of stack each.
     let ring_bytes = u64::from(cpus) * u64::from(settings.frequency) * 2048;
+    // Events come in bursts, and most of all in new processes.
+    let ring_bytes = match settings.measures[..] {
+        [Measure::Cpu] => ring_bytes,
+        _ => (4 * ring_bytes).max(4 * u64::from(MIB)),
+    };
+    let mut slots = [0; source::COUNT];
+    for (slot, (source, _)) in (0..).zip(settings.sources()) {
+        slots[usize::from(source)] = slot;
+    }
+    let tracepoint = settings.measures.iter().find_map(Measure::tracepoint);
     Ok(Config {
         period_nanos,
         max_weight_nanos,
@@ -114,7 +154,9 @@ fn configure(settings: &Settings, cpus: u32) -> Result<Config> {
         cgroup_hierarchy,
         scope,
         pid_namespace: host::pid_namespace()?,
-        padding: 0,
+        budget: Thinner::budget(settings.frequency),
+        tracepoint_filter: tracepoint.map_or(0, |(_, filter)| filter),
+        slots,
         layout: layout::read()?,
     })
 }
@@ -161,7 +203,10 @@ pub(super) fn program<'a>(
         .with_context(|| format!("the BPF object has no program {name}"))
 }
 
-fn load_raw_tracepoint<'a>(ebpf: &'a mut Ebpf, name: &str) -> Result<&'a mut RawTracePoint> {
+pub(super) fn load_raw_tracepoint<'a>(
+    ebpf: &'a mut Ebpf,
+    name: &str,
+) -> Result<&'a mut RawTracePoint> {
     let program = <&mut RawTracePoint>::try_from(program(ebpf, name)?)?;
     program.load().map_err(explain)?;
     Ok(program)

@@ -10,13 +10,13 @@ mod records;
 mod sampler;
 mod scope;
 mod side_band;
+mod sweeper;
 mod tables;
 
-pub use aya::programs::ProgramFd;
 pub use host::address_mask;
 pub use kernel_names::KernelNames;
 pub use load::load;
-pub use programs::Programs;
+pub use programs::{PerfPrograms, Programs};
 pub use records::{CgroupPath, RawSample};
 pub use sampler::{Batch, Sampler};
 pub use scope::Members;

@@ -75,9 +75,9 @@ impl Resume {
     }
 }
 
-/// The records that have come ahead of each CPU's next sample.
+/// The records that have come ahead of the next sample of each CPU and source.
 #[derive(Default)]
-pub struct Assembler(HashMap<u32, Parts>);
+pub struct Assembler(HashMap<(u32, u16), Parts>);
 
 #[derive(Default)]
 struct Parts {
@@ -90,7 +90,7 @@ impl Assembler {
     /// Takes one record, and returns the sample that it completes, if any.
     pub fn add(&mut self, bytes: &[u8]) -> Option<RawSample> {
         let (header, _) = split::<RecordHeader>(bytes)?;
-        let parts = self.0.entry(header.cpu).or_default();
+        let parts = self.0.entry((header.cpu, header.source)).or_default();
         // Parts of another time belong to a sample that found no room in the ring.
         if parts.time_nanos != header.time_nanos {
             *parts = Parts::default();

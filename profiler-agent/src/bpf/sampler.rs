@@ -1,26 +1,35 @@
 //! The timers on every CPU, and reading what they produce in order of time.
 
+use std::fs::File;
+use std::io::Read;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::time::Duration;
 
 use anyhow::{Context, Result};
 use aya::Ebpf;
 use aya::maps::{MapData, PerCpuArray, RingBuf};
-use aya::programs::ProgramFd;
+
 use aya_log::EbpfLogger;
-use profiler_common::abi::Counters;
-use profiler_store::Weight;
+use profiler_common::abi::{Counters, SleepRecord, kind};
+use profiler_store::ProfileType;
 use rustix::event::{Timespec, epoll};
 use rustix::io::Errno;
+use rustix::time::{ClockId, clock_gettime};
 
+use super::PerfPrograms;
 use super::host::Lack;
 use super::load::take_map;
-use super::records::{Assembler, RawSample};
+use super::records::{Assembler, RawSample, split};
 use super::side_band::{self, Change, Event};
-use crate::sys::{CpuTimer, Plain, monotonic_nanos};
+use super::sweeper::Sweeper;
+use crate::collect::Settings;
+use crate::sys::{CpuTimer, PerfEvent, Plain, monotonic_nanos};
 
 const SECOND: u64 = 1_000_000_000;
 /// A change of period costs half a sample, so it is made no more often than this many periods.
 const PERIODS_PER_CHANGE: u64 = 100;
+/// What the walker is reckoned to spend on each thread that a sweep takes up.
+const NANOS_FOR_WALK: u64 = 20_000;
 
 /// Samples and events, each ordered by time. No later batch has an event that is due before one of
 /// these samples, or a sample of a thread that is due before one of that thread's events here.
@@ -28,12 +37,21 @@ const PERIODS_PER_CHANGE: u64 = 100;
 pub struct Batch {
     pub samples: Vec<RawSample>,
     pub events: Vec<Event>,
+    /// Nothing that happened before this is left for a later batch.
+    pub until_nanos: u64,
 }
 
 pub struct Sampler {
-    program: ProgramFd,
+    programs: PerfPrograms,
     /// By CPU. An offline one has none.
     timers: Vec<Option<CpuTimer>>,
+    counter: Option<(PerfEvent, ProfileType)>,
+    /// By CPU, where there is a counter.
+    counting: Vec<Option<File>>,
+    frequency: u32,
+    pub(super) sweeper: Option<Sweeper>,
+    /// The measure of each source, by its slot.
+    slots: Vec<usize>,
     ring: RingBuf<MapData>,
     counters: PerCpuArray<MapData, Plain<Counters>>,
     logger: EbpfLogger<&'static dyn log::Log>,
@@ -50,9 +68,21 @@ pub struct Sampler {
 }
 
 impl Sampler {
-    pub(super) fn new(ebpf: &mut Ebpf, program: ProgramFd, cpus: u32, period: u64) -> Result<Self> {
+    pub(super) fn new(
+        ebpf: &mut Ebpf,
+        programs: PerfPrograms,
+        cpus: u32,
+        settings: &Settings,
+    ) -> Result<Self> {
+        let (period, mut measures) = (settings.period_nanos(), settings.measures.iter());
         let sampler = Self {
-            program,
+            programs,
+            counter: measures
+                .find_map(|measure| Some((measure.counter()?, measure.profile_type()))),
+            counting: (0..cpus).map(|_| None).collect(),
+            frequency: settings.frequency,
+            sweeper: None,
+            slots: settings.sources().map(|(_, measure)| measure).collect(),
             timers: (0..cpus).map(|_| None).collect(),
             ring: take_map(ebpf, "RECORDS")?.try_into()?,
             counters: take_map(ebpf, "COUNTERS")?.try_into()?,
@@ -83,19 +113,21 @@ impl Sampler {
                      against perf_event_open()",
                 )
             })?;
+            self.start_counter(cpu)?;
         }
         Ok(())
     }
 
     /// An event keeps its program for life, so each timer is replaced. The new one starts first:
     /// hearing twice of a process does no harm.
-    pub fn change_program(&mut self, program: ProgramFd) {
-        self.program = program;
+    pub fn change_programs(&mut self, programs: PerfPrograms) {
+        self.programs = programs;
         for cpu in 0..self.timers.len() {
             if let Some(old) = self.timers[cpu].take() {
                 // One that fails is started at the next check.
                 let _ = self.start_timer(cpu as u32);
                 old.drain(&mut self.left_over);
+                let _ = self.start_counter(cpu as u32);
             }
         }
     }
@@ -110,12 +142,16 @@ impl Sampler {
         )
     }
 
-    /// Sleeps until a miss, a ring that is filling, or for a second.
+    /// Sleeps until a miss, a ring that is filling, the next sweep, or for a second.
     pub fn wait(&self) {
         let mut ready = [std::mem::MaybeUninit::uninit(); 16];
+        let sweep = self.sweeper.as_ref().map(|sweeper| sweeper.next_nanos);
+        let limit = sweep.map_or(SECOND, |at| {
+            at.saturating_sub(monotonic_nanos()).min(SECOND)
+        });
         let limit = Timespec {
-            tv_sec: 1,
-            tv_nsec: 0,
+            tv_sec: (limit / SECOND) as _,
+            tv_nsec: (limit % SECOND) as _,
         };
         // A signal only ends the wait early.
         let _ = epoll::wait(&self.epoll, &mut ready, Some(&limit));
@@ -123,16 +159,14 @@ impl Sampler {
 
     /// Takes everything there is, with the events of the processes that `is_wanted`.
     pub fn read(&mut self, is_wanted: impl Fn(u32) -> bool) -> Batch {
+        let (mut samples, mut events) = (Vec::new(), std::mem::take(&mut self.early));
+        self.sweep(&mut samples, &mut events);
         let now = monotonic_nanos();
-        let mut samples = Vec::new();
-        while let Some(record) = self.ring.next() {
-            samples.extend(self.assembler.add(&record));
-        }
+        self.empty_ring(&mut samples, &mut events);
         samples.sort_by_key(|sample| sample.record.header.time_nanos);
         self.logger.flush();
 
         // Events come second, so that every sample's own have been written by now.
-        let mut events = std::mem::take(&mut self.early);
         let mut words = std::mem::take(&mut self.left_over);
         for timer in self.timers.iter().flatten() {
             timer.drain(&mut words);
@@ -154,23 +188,73 @@ impl Sampler {
         if now >= self.next_change {
             self.change_period(now);
         }
-        Batch { samples, events }
+        Batch {
+            samples,
+            events,
+            until_nanos: now,
+        }
     }
 
-    /// The samples that found the ring full, since the start.
-    pub fn lost(&self) -> Weight {
-        let mut lost = Weight::default();
-        for counters in self.counters() {
-            lost += Weight {
-                count: counters.lost_samples,
-                nanos: counters.lost_nanos,
+    fn empty_ring(&mut self, samples: &mut Vec<RawSample>, events: &mut Vec<Event>) {
+        while let Some(record) = self.ring.next() {
+            match split::<SleepRecord>(&record) {
+                Some((sleep, _)) if sleep.header.kind == kind::SLEEP => {
+                    events.push(event_of(sleep))
+                }
+                _ => samples.extend(self.assembler.add(&record)),
+            }
+        }
+    }
+
+    /// Sweeps, if it is time to. One that fails leaves its work to the next.
+    fn sweep(&mut self, samples: &mut Vec<RawSample>, events: &mut Vec<Event>) {
+        let due = |sweeper: &mut Sweeper| monotonic_nanos() >= sweeper.next_nanos;
+        let Some(mut sweeper) = self.sweeper.take_if(due) else {
+            return;
+        };
+        let cpu_nanos = || {
+            Duration::try_from(clock_gettime(ClockId::ThreadCPUTime))
+                .map_or(0, |time| time.as_nanos() as u64)
+        };
+        let (started, before) = (cpu_nanos(), samples.len());
+        if let Some(mut output) = sweeper.begin() {
+            // Each read goes on for a few hundred threads, whose samples fit in the ring.
+            let (mut bytes, mut piece) = (Vec::new(), [0; 4096]);
+            let is_whole = loop {
+                match output.read(&mut piece) {
+                    Ok(0) => break true,
+                    Ok(length) => bytes.extend(&piece[..length]),
+                    Err(_) => break false,
+                }
+                self.empty_ring(samples, events);
             };
+            let records = bytes.chunks_exact(size_of::<SleepRecord>());
+            events.extend(records.map(bytemuck::pod_read_unaligned).map(event_of));
+            events.extend(is_whole.then(|| Event {
+                time_nanos: monotonic_nanos(),
+                pid: 0,
+                change: Change::Swept,
+            }));
+        }
+        let walking = (samples.len() - before) as u64 * NANOS_FOR_WALK;
+        sweeper.rest(monotonic_nanos(), cpu_nanos() - started + walking);
+        self.sweeper = Some(sweeper);
+    }
+
+    /// For each measure, the samples that found the ring full since the start, and their weight.
+    pub fn lost(&self) -> Vec<(u64, u64)> {
+        let mut lost = vec![(0, 0); self.slots.last().map_or(0, |last| last + 1)];
+        for (slot, &measure) in (0..).zip(&self.slots) {
+            for counters in self.counters(slot) {
+                lost[measure].0 += counters.lost_samples;
+                lost[measure].1 += counters.lost_weight;
+            }
         }
         lost
     }
 
-    fn counters(&self) -> Vec<Counters> {
-        let values = self.counters.get(&0, 0);
+    fn counters(&self, slot: u32) -> Vec<Counters> {
+        let values = self.counters.get(&slot, 0);
         values.map_or_else(
             |_| Vec::new(),
             |values| values.iter().map(|value| value.0).collect(),
@@ -196,7 +280,11 @@ impl Sampler {
     /// True if there now is a timer, and false if the CPU is offline.
     fn start_timer(&mut self, cpu: u32) -> Result<bool> {
         self.timers[cpu as usize] = None;
-        let timer = match CpuTimer::start(cpu, self.period, self.program.as_fd()) {
+        let timer = match CpuTimer::start(
+            cpu,
+            self.period,
+            self.programs.timer.as_ref().map(AsFd::as_fd),
+        ) {
             Err(error) if Errno::from_io_error(&error) == Some(Errno::NODEV) => return Ok(false),
             timer => timer?,
         };
@@ -205,17 +293,44 @@ impl Sampler {
         Ok(true)
     }
 
+    fn start_counter(&mut self, cpu: u32) -> Result<()> {
+        self.counting[cpu as usize] = None;
+        if let (Some((event, profile_type)), Some(program), Some(_)) = (
+            &self.counter,
+            &self.programs.counter,
+            &self.timers[cpu as usize],
+        ) {
+            let started = event.start(cpu, self.frequency, program.as_fd()).with_context(|| {
+                Lack::new(
+                    format!("this machine cannot sample the event {}", profile_type.name()),
+                    "`perf list` shows those that it has. Most virtual machines have no hardware events",
+                )
+            });
+            self.counting[cpu as usize] = Some(started?);
+        }
+        Ok(())
+    }
+
     /// Gives a timer to each CPU that has come online. True if one had run without.
     fn restart_timers(&mut self, now: u64) -> bool {
         self.next_check = now + SECOND;
         let mut restarted = false;
-        for (cpu, counters) in (0..).zip(self.counters()) {
+        for (cpu, counters) in (0..).zip(self.counters(0)) {
             let is_ticking = counters.last_tick_nanos + 3 * self.period > now;
             let timer = self.timers[cpu as usize].as_ref();
             if !timer.is_some_and(|timer| is_ticking || timer.is_running()) {
                 restarted |= self.start_timer(cpu).unwrap_or(false);
+                let _ = self.start_counter(cpu);
             }
         }
         restarted
+    }
+}
+
+fn event_of(sleep: SleepRecord) -> Event {
+    Event {
+        time_nanos: sleep.header.time_nanos,
+        pid: 0,
+        change: Change::Slept(sleep),
     }
 }

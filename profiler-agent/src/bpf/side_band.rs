@@ -6,6 +6,8 @@ use std::sync::Arc;
 use bytemuck::{Pod, Zeroable};
 use perf_event_open_sys::bindings as perf;
 
+use profiler_common::abi::SleepRecord;
+
 use super::records::split;
 use crate::process::Mapping;
 
@@ -30,6 +32,10 @@ pub enum Change {
         addresses: Range<u64>,
         name: Arc<str>,
     },
+    /// A sleep has ended, or a sweep has found it going on.
+    Slept(SleepRecord),
+    /// A sweep has visited every thread.
+    Swept,
     /// This many records were dropped, of any processes.
     Lost(u64),
 }

@@ -12,7 +12,7 @@ use profiler_store::CpuSeries;
 use super::config::Configured;
 use super::runtime::{self, StopSignals};
 use super::storage::StorageFlags;
-use crate::collect::{Collector, MAX_FREQUENCY, Scope, Settings};
+use crate::collect::{Collector, MAX_FREQUENCY, Measure, Scope, Settings};
 use crate::history::History;
 use crate::labels::LabelOptions;
 use crate::server::AccessFlags;
@@ -44,6 +44,10 @@ pub struct Flags {
     )]
     #[arg(value_parser = value_parser!(u32).range(1..=i64::from(MAX_FREQUENCY)))]
     frequency: u32,
+
+    /// What to profile besides CPU time (repeatable)
+    #[arg(long, env = "PROFILER_PROFILE", value_name = "TYPE", value_delimiter = ',', value_parser = Measure::PROFILES)]
+    profile: Vec<String>,
 
     /// Profile only this process and its descendants (repeatable)
     #[arg(long, env = "PROFILER_PID", value_delimiter = ',')]
@@ -101,8 +105,15 @@ impl Flags {
         };
         let mut debug = self.debug.clone();
         (debug.debuginfod_cache).get_or_insert_with(|| self.data_dir.join("debuginfod"));
+        let mut measures = vec![Measure::Cpu];
+        for measure in self.profile.iter().flat_map(|name| Measure::all_in(name)) {
+            if !measures.contains(&measure) {
+                measures.push(measure);
+            }
+        }
         Settings {
             scope,
+            measures,
             frequency: self.frequency,
             allow_unsafe_kernel: self.allow_unsafe_kernel,
             keeps_times: false,

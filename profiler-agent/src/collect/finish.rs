@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use bytemuck::Zeroable;
-use profiler_common::abi::{Entry, FrameAddress, MAX_USER_FRAMES, RuntimeFrame};
+use profiler_common::abi::{Entry, FrameAddress, MAX_USER_FRAMES, RuntimeFrame, source};
 use profiler_common::runtime::{self, Heap, RuntimeTrace, State};
 use profiler_common::unwind::{Ending, Memory, Rule, Tables, Trace};
 use profiler_inspect::runtime::Target;
@@ -11,7 +11,9 @@ use profiler_inspect::runtime::Target;
 use super::rules::Rules;
 use super::stack::Stack;
 use crate::bpf::{self, RawSample};
-use crate::process::{AddressSpace, KernelTable, Mapping, Module, Modules, Opener, Process};
+use crate::process::{
+    AddressSpace, KernelTable, Mapping, Module, Modules, Opener, Process, procfs,
+};
 use crate::{Native, sys};
 
 /// How often an address outside every known mapping may cause a process's to be read again.
@@ -32,6 +34,8 @@ pub struct Finisher<'a> {
     stack: Stack<'a>,
     /// The mapping of the latest frame. Most callers are in the same one.
     current: Option<(Mapping, Arc<Module>)>,
+    /// For a thread that a sweep found asleep, whose stack is read where it lies.
+    live_stack: Option<Target>,
     /// Whether a frame was in a runtime's own file, and whether one was in generated code.
     has_met_runtime: bool,
     has_met_generated_code: bool,
@@ -53,6 +57,7 @@ impl<'a> Finisher<'a> {
             rules,
             stack,
             current: None,
+            live_stack: None,
             has_met_runtime: false,
             has_met_generated_code: false,
         }
@@ -60,6 +65,20 @@ impl<'a> Finisher<'a> {
 
     pub fn finish(&mut self) -> Outcome {
         self.find_runtime();
+        let mut has_frames_apart = self.sample.record.runtime != 0;
+        if let (source::SWEEP, Some(resume)) =
+            (self.sample.record.header.source, &self.sample.resume)
+        {
+            self.live_stack = procfs::memory(self.opener.tid).ok().map(Target::new);
+            if let Some((entries, ending)) = self
+                .process
+                .runtime
+                .frames_apart(resume.record.thread_storage)
+            {
+                self.stack.set_apart(entries, ending);
+                has_frames_apart = true;
+            }
+        }
         let by_kernel = self
             .take_kernel_walk()
             .err()
@@ -85,7 +104,7 @@ impl<'a> Finisher<'a> {
 
         if let Some(kind) = self.process.runtime.kind() {
             is_runtime_missed |=
-                kind.has_frames_apart() && self.sample.record.runtime == 0 && self.has_met_runtime;
+                kind.has_frames_apart() && !has_frames_apart && self.has_met_runtime;
             if is_runtime_missed {
                 ending = Ending::RuntimeNotAttached;
             }
@@ -216,7 +235,10 @@ impl Memory for Finisher<'_> {
     const FOLLOWS_SPARES: bool = true;
 
     fn read(&mut self, address: u64) -> Option<u64> {
-        self.sample.resume.as_ref()?.read(address)
+        match &mut self.live_stack {
+            Some(stack) => stack.load(address),
+            None => self.sample.resume.as_ref()?.read(address),
+        }
     }
 
     fn address_mask(&self) -> u64 {

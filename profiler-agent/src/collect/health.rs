@@ -3,7 +3,6 @@
 use std::time::Duration;
 
 use profiler_common::unwind::Ending;
-use profiler_store::Weight;
 
 use crate::runtime::RuntimeCount;
 
@@ -43,22 +42,22 @@ pub(super) struct Totals {
     pub runtimes: Vec<RuntimeCount>,
 }
 
-/// The samples that never reached the walker.
-#[derive(Clone, Copy, Default)]
+/// The samples that never reached the walker: for each measure, how many, and the kernel's weight.
+#[derive(Clone, Default)]
 pub(super) struct Losses {
-    pub ring_full: Weight,
-    pub queue_full: Weight,
+    pub ring_full: Vec<(u64, u64)>,
+    pub queue_full: Vec<(u64, u64)>,
 }
 
 impl Losses {
-    pub fn since(&self, earlier: &Self) -> Weight {
-        let sum =
-            |losses: &Self, of: fn(Weight) -> u64| of(losses.ring_full) + of(losses.queue_full);
-        let change = |of| sum(self, of).saturating_sub(sum(earlier, of));
-        Weight {
-            count: change(|weight| weight.count),
-            nanos: change(|weight| weight.nanos),
-        }
+    pub fn since(&self, earlier: &Self, measure: usize) -> (u64, u64) {
+        let sum = |losses: &Self| {
+            let [ring, queue] = [&losses.ring_full, &losses.queue_full]
+                .map(|all| all.get(measure).copied().unwrap_or_default());
+            (ring.0 + queue.0, ring.1 + queue.1)
+        };
+        let (now, then) = (sum(self), sum(earlier));
+        (now.0.saturating_sub(then.0), now.1.saturating_sub(then.1))
     }
 }
 
@@ -68,11 +67,12 @@ impl Totals {
     }
 
     pub fn to_health(&self) -> Health {
+        let samples = |lost: &[(u64, u64)]| lost.iter().map(|(samples, _)| samples).sum();
         Health {
             samples: self.samples(),
             lost_samples: vec![
-                ("ring_full", self.losses.ring_full.count),
-                ("queue_full", self.losses.queue_full.count),
+                ("ring_full", samples(&self.losses.ring_full)),
+                ("queue_full", samples(&self.losses.queue_full)),
             ],
             lost_events: self.lost_events,
             endings: Ending::ALL

@@ -8,9 +8,11 @@
 
 mod finish;
 mod health;
+mod measure;
 mod reader;
 mod rules;
 mod settings;
+mod sleepers;
 mod stack;
 mod walker;
 mod weave;
@@ -25,6 +27,7 @@ use profiler_store::Profile;
 use rustix::process::{DumpableBehavior, Resource, Rlimit};
 
 pub use health::Health;
+pub use measure::Measure;
 pub use settings::{MAX_FREQUENCY, RECORD_FREQUENCY, Scope, Settings};
 pub(crate) use window::{Site, Window};
 
@@ -38,6 +41,7 @@ use crate::throttling::Residents;
 use crate::worker::{Usage, Worker};
 use health::Totals;
 use reader::{Control, Reader};
+use settings::Measures;
 use walker::Walker;
 
 /// A new program's files must be opened before it ends, however busy the CPUs are.
@@ -51,7 +55,7 @@ pub struct Collector {
     totals: Arc<Mutex<Totals>>,
     workers: [Arc<Usage>; 2],
     members: Option<Members>,
-    period_nanos: u64,
+    measures: Measures,
     map_bytes: u64,
     pub(crate) residents: Arc<Residents>,
 }
@@ -86,24 +90,32 @@ impl Collector {
         let (window_sender, windows) = mpsc::channel();
 
         let (members, mut programs, steer) = (loaded.members, loaded.programs, control.clone());
+        let measures = Measures::new(&settings);
+        let reader = Reader::start(
+            loaded.sampler,
+            measures.clone(),
+            members.clone(),
+            control.clone(),
+        )?;
+        programs.start()?;
         let runtimes = Runtimes::new(Box::new(move |kind| {
             let program = programs.add(kind)?;
             program
                 .into_iter()
-                .for_each(|program| steer.change_program(program));
+                .for_each(|program| steer.change_programs(program));
             Ok(())
         }));
 
         let walker = Walker::new(
+            &settings,
             loaded.blocks,
             rule_worker,
             labeller,
             runtimes,
             members.as_ref(),
             totals.clone(),
-        )
-        .keeping_times(settings.keeps_times);
-        let reader = Reader::start(loaded.sampler, members.clone(), control.clone())?;
+        );
+
         let threads = vec![
             spawn("reader", move || reader.run(&batch_sender))?,
             spawn("walker", move || walker.run(&batches, &window_sender))?,
@@ -115,21 +127,21 @@ impl Collector {
             totals,
             workers,
             members,
-            period_nanos: settings.period_nanos(),
+            measures,
             map_bytes: loaded.map_bytes,
             residents,
         })
     }
 
-    /// Everything since the previous call. It blocks while frames are named.
+    /// Everything since the previous call, in a profile for each measure. It blocks while frames are named.
     ///
     /// Call it every few seconds: until then, samples hold memory and their files stay open.
-    pub fn drain(&self) -> Result<Profile> {
+    pub fn drain(&self) -> Result<Vec<Profile>> {
         let (windows, namer) = &mut *self.output()?;
         self.control.cut();
         let window = windows.recv().context("collection has stopped")?;
         let sites = namer.name(&window);
-        Ok(window.into_profile(sites, self.period_nanos))
+        Ok(window.into_profiles(&sites, &self.measures))
     }
 
     /// Ends sampling, waits for debuginfod, and names `profile` again with what it has sent.

@@ -8,11 +8,12 @@ use std::sync::{Arc, Mutex};
 
 use anyhow::Result;
 use foldhash::HashSet;
-use profiler_store::Weight;
+
 use rustix::event::EventfdFlags;
 
 use super::health::Losses;
-use crate::bpf::{Batch, Change, Event, Members, ProgramFd, RawSample, Sampler};
+use super::settings::Measures;
+use crate::bpf::{Batch, Change, Event, Members, PerfPrograms, RawSample, Sampler};
 use crate::process::find_executable;
 
 /// Past the first limit, samples lose their copies of the stack. Past the second, they are dropped.
@@ -27,7 +28,7 @@ pub struct Control {
     bell: OwnedFd,
     wants_cut: AtomicBool,
     wants_stop: AtomicBool,
-    next_program: Mutex<Option<ProgramFd>>,
+    next_program: Mutex<Option<PerfPrograms>>,
 }
 
 impl Control {
@@ -51,7 +52,7 @@ impl Control {
         self.ring();
     }
 
-    pub fn change_program(&self, program: ProgramFd) {
+    pub fn change_programs(&self, program: PerfPrograms) {
         if let Ok(mut next) = self.next_program.lock() {
             *next = Some(program);
         }
@@ -82,6 +83,7 @@ impl Drop for Delivery {
 
 pub struct Reader {
     sampler: Sampler,
+    measures: Measures,
     members: Option<Members>,
     control: Arc<Control>,
     queued_bytes: Arc<AtomicUsize>,
@@ -96,6 +98,7 @@ impl Reader {
     /// Starts the sampler.
     pub fn start(
         mut sampler: Sampler,
+        measures: Measures,
         members: Option<Members>,
         control: Arc<Control>,
     ) -> Result<Self> {
@@ -106,7 +109,11 @@ impl Reader {
             members,
             control,
             queued_bytes: Arc::default(),
-            losses: Losses::default(),
+            losses: Losses {
+                queue_full: vec![(0, 0); measures.all.len()],
+                ..Losses::default()
+            },
+            measures,
             dropped_events: 0,
             seen: HashSet::default(),
         })
@@ -123,7 +130,7 @@ impl Reader {
             }
             if let Ok(Some(program)) = self.control.next_program.lock().map(|mut next| next.take())
             {
-                self.sampler.change_program(program);
+                self.sampler.change_programs(program);
             }
             let ends_window = self.control.wants_cut.swap(false, SeqCst);
             // A command that we start joins the scope just after its fork.
@@ -142,7 +149,7 @@ impl Reader {
             self.queued_bytes.fetch_add(bytes, SeqCst);
             let delivery = Delivery {
                 batch,
-                losses: self.losses,
+                losses: self.losses.clone(),
                 ends_window,
                 bytes,
                 queued_bytes: self.queued_bytes.clone(),
@@ -175,8 +182,9 @@ impl Reader {
         if queued > QUEUE_BYTES {
             self.dropped_events += std::mem::take(&mut batch.events).len() as u64;
             for sample in batch.samples.drain(..) {
-                let nanos = sample.record.weight_nanos;
-                self.losses.queue_full += Weight { count: 1, nanos };
+                let record = &sample.record;
+                let lost = &mut self.losses.queue_full[self.measures.of(record.header.source)];
+                *lost = (lost.0 + 1, lost.1 + record.weight);
             }
             return 0;
         }

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use profiler_common::abi::{MAX_USER_FRAMES, RuntimeFrame};
+use profiler_common::abi::{Entry, MAX_USER_FRAMES, RuntimeFrame};
 use profiler_common::unwind::Ending;
 use profiler_store::Location;
 
@@ -34,6 +34,11 @@ impl<'a> Stack<'a> {
             held: None,
             frames: 0,
         }
+    }
+
+    /// For a thread whose frames apart were not captured with its sample.
+    pub fn set_apart(&mut self, entries: Vec<Entry>, ending: Ending) {
+        (self.weaver, self.ending_apart) = (Weaver::new(entries.into_iter(), ending), ending);
     }
 
     pub fn push_native(

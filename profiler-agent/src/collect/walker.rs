@@ -3,14 +3,15 @@
 use std::sync::mpsc::{Receiver, Sender};
 use std::sync::{Arc, Mutex};
 
-use profiler_store::{Tick, Weight};
-
 use super::finish::Finisher;
 use super::health::{Losses, Totals};
 use super::reader::Delivery;
 use super::rules::Rules;
+use super::settings::Measures;
+use super::sleepers::Sleepers;
 use super::stack::Stack;
-use super::{Site, Window};
+use super::window::Owner;
+use super::{Measure, Settings, Site, Window};
 use crate::bpf::{Batch, BlockStore, Change, Event, Members, RawSample};
 use crate::history::now_unix_nanos;
 use crate::labels::Labeller;
@@ -29,8 +30,8 @@ pub struct Walker {
     /// Until its `exec`, a child of this process is ourselves on the way to starting a command.
     launcher: Option<u32>,
     table_versions: u32,
-    /// What turns a sample's time into Unix time, if times are kept.
-    clock_offset: Option<i64>,
+    measures: Measures,
+    sleepers: Sleepers,
     /// The time of the latest sample or event.
     now_nanos: u64,
     totals: Totals,
@@ -39,6 +40,7 @@ pub struct Walker {
 
 impl Walker {
     pub fn new(
+        settings: &Settings,
         blocks: BlockStore,
         mut worker: Worker,
         labeller: Labeller,
@@ -53,38 +55,48 @@ impl Walker {
             rules: Rules::new(blocks, worker),
             labeller,
             runtimes,
-            window: Window::starting_now(),
+            window: Window::starting_now(
+                settings
+                    .keeps_times
+                    .then(|| now_unix_nanos() - sys::monotonic_nanos() as i64),
+            ),
             launcher: members
                 .filter(|members| !members.contains(own))
                 .map(|_| own),
             table_versions: 0,
-            clock_offset: None,
+            sleepers: Sleepers::new(settings.period_nanos()),
+            measures: Measures::new(settings),
             now_nanos: 0,
             totals: Totals::default(),
             shared_totals,
         }
     }
 
-    pub fn keeping_times(mut self, keeps: bool) -> Self {
-        self.clock_offset = keeps.then(|| now_unix_nanos() - sys::monotonic_nanos() as i64);
-        self
-    }
-
     pub fn run(mut self, queue: &Receiver<Delivery>, windows: &Sender<Window>) {
         let mut reported = Losses::default();
         for mut delivery in queue {
+            let until_nanos = delivery.batch.until_nanos;
             self.take_batch(std::mem::take(&mut delivery.batch));
             self.processes.sweep(self.now_nanos);
-            self.totals.losses = delivery.losses;
+            self.totals.losses.clone_from(&delivery.losses);
             self.totals.runtimes.clone_from(&self.runtimes.tally.0);
             if let Ok(mut shared) = self.shared_totals.lock() {
                 shared.clone_from(&self.totals);
             }
             if delivery.ends_window {
-                let window = self
-                    .window
-                    .end(delivery.losses.since(&reported), &self.modules);
-                reported = delivery.losses;
+                self.sleepers
+                    .end_window(until_nanos, &mut self.window, &mut self.modules);
+                let lost = self
+                    .measures
+                    .all
+                    .iter()
+                    .enumerate()
+                    .map(|(number, measure)| {
+                        let (samples, weight) = delivery.losses.since(&reported, number);
+                        measure.weigh(samples, weight)
+                    });
+                let window = self.window.end(lost.collect(), &self.modules);
+                reported.clone_from(&delivery.losses);
                 if windows.send(window).is_err() {
                     return;
                 }
@@ -94,7 +106,12 @@ impl Walker {
         }
     }
 
-    fn take_batch(&mut self, Batch { samples, events }: Batch) {
+    fn take_batch(
+        &mut self,
+        Batch {
+            samples, events, ..
+        }: Batch,
+    ) {
         let mut events = events.into_iter().peekable();
         for sample in samples {
             let time_nanos = sample.record.header.time_nanos;
@@ -109,6 +126,8 @@ impl Walker {
     fn take_event(&mut self, event: Event) {
         match &event.change {
             Change::Lost(count) => self.totals.lost_events += count,
+            Change::Slept(record) => self.sleepers.update(record, &mut self.window),
+            Change::Swept => self.sleepers.end_sweep(event.time_nanos),
             Change::Unloaded { addresses, name } => self.window.retire_kernel_code(addresses, name),
             _ => {}
         }
@@ -149,19 +168,25 @@ impl Walker {
         let labels = self
             .labeller
             .labels(&mut process.labels, &sample, executable);
-        let weight = Weight {
-            count: 1,
-            nanos: record.weight_nanos,
-        };
         if let Some(labels) = labels {
-            let tick = self.clock_offset.map(|offset| Tick {
-                sample: 0,
+            let measure = self.measures.of(record.header.source);
+            let owner = Owner {
+                measure,
+                labels,
+                ending: outcome.ending,
                 pid: record.pid,
                 tid: record.tid,
-                unix_nanos: offset + record.header.time_nanos as i64,
-                nanos: weight.nanos,
-            });
-            self.window.add_stack(labels, outcome.ending, weight, tick);
+            };
+            match &self.measures.all[measure] {
+                Measure::OffCpu => self
+                    .sleepers
+                    .begin(&record, self.window.hold_stack(), owner),
+                measure => {
+                    let weight = measure.weigh(1, record.weight);
+                    self.window
+                        .add_stack(&owner, weight, record.header.time_nanos);
+                }
+            }
             self.totals.endings[outcome.ending as usize] += 1;
             self.totals.unwound_in_kernel += u64::from(outcome.is_from_kernel);
         } else {

@@ -2,14 +2,17 @@
 
 use std::ops::Range;
 use std::sync::Arc;
-use std::time::{Instant, SystemTime, UNIX_EPOCH};
+use std::time::Instant;
 
 use foldhash::HashMap;
 use profiler_common::unwind::Ending;
 use profiler_store::{Labels, Location, Profile, ProfileBuilder, Sample, Tick, Weight};
 
+use super::Measure;
+use super::settings::Measures;
+use crate::history::now_unix_nanos;
 use crate::process::{Module, Modules, OpenFile};
-use crate::symbolize::NamedSites;
+use crate::symbolize::{NamedSites, is_tracing};
 
 /// An instruction that was on some stack.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -27,11 +30,40 @@ pub enum Site {
     Named(usize),
 }
 
+/// All that a stack is counted under, besides its sites.
+pub(super) struct Owner {
+    pub measure: usize,
+    pub labels: Arc<Labels>,
+    pub ending: Ending,
+    pub pid: u32,
+    pub tid: u32,
+}
+
+/// A stack that belongs to no window, with all that its sites refer to.
+pub(super) struct HeldStack {
+    sites: Vec<Site>,
+    modules: Vec<Arc<Module>>,
+    named: Vec<Arc<Location>>,
+}
+
+impl HeldStack {
+    pub fn modules(&self) -> impl Iterator<Item = &Arc<Module>> {
+        self.modules.iter()
+    }
+
+    pub fn keep_only_kernel(&mut self) {
+        self.sites.retain(|site| matches!(site, Site::Kernel(_)));
+    }
+}
+
 pub struct Window {
     started: Instant,
     start_unix_nanos: i64,
     duration_nanos: u64,
-    lost: Weight,
+    /// By measure.
+    lost: Vec<Weight>,
+    /// What turns a sample's time into Unix time, if times are kept.
+    clock_offset: Option<i64>,
     pub sites: Vec<Site>,
     site_numbers: HashMap<Site, u32>,
     /// By number, the names of kernel sites whose code has since been freed.
@@ -43,7 +75,7 @@ pub struct Window {
     label_sets: Vec<Arc<Labels>>,
     /// By address, which cannot be reused while `label_sets` holds the value.
     label_numbers: HashMap<usize, u32>,
-    /// Keyed by the numbers of the sites, leaf first, then of the labels, then of the ending.
+    /// Keyed by the numbers of the sites, leaf first, then of the labels, the ending and the measure.
     stacks: HashMap<Box<[u32]>, Weight>,
     /// By the same keys. Empty unless times are kept.
     ticks: HashMap<Box<[u32]>, Vec<Tick>>,
@@ -54,15 +86,13 @@ pub struct Window {
 }
 
 impl Window {
-    pub(super) fn starting_now() -> Self {
-        let since_epoch = SystemTime::now()
-            .duration_since(UNIX_EPOCH)
-            .unwrap_or_default();
+    pub(super) fn starting_now(clock_offset: Option<i64>) -> Self {
         Self {
             started: Instant::now(),
-            start_unix_nanos: since_epoch.as_nanos() as i64,
+            start_unix_nanos: now_unix_nanos(),
             duration_nanos: 0,
-            lost: Weight::default(),
+            lost: Vec::new(),
+            clock_offset,
             sites: Vec::new(),
             site_numbers: HashMap::default(),
             retired: HashMap::default(),
@@ -107,27 +137,58 @@ impl Window {
             .extend(freed.map(|(_, number)| (number, name.clone())));
     }
 
-    /// Counts the stack that has been built, and starts the next. The tick's sample is zero.
-    pub(super) fn add_stack(
-        &mut self,
-        labels: Arc<Labels>,
-        ending: Ending,
-        weight: Weight,
-        tick: Option<Tick>,
-    ) {
+    /// Takes out the stack that has been built, and starts the next.
+    pub(super) fn hold_stack(&mut self) -> HeldStack {
+        let sites = Vec::from_iter(self.key.iter().map(|&number| self.sites[number as usize]));
+        let (mut modules, mut named) = (Vec::<Arc<Module>>::new(), Vec::new());
+        for site in &sites {
+            match site {
+                Site::User { module, .. } if modules.iter().all(|known| known.id != *module) => {
+                    modules.push(self.modules[module].0.clone());
+                }
+                Site::Named(key) => named.push(self.named[key].clone()),
+                _ => {}
+            }
+        }
+        self.discard_stack();
+        HeldStack {
+            sites,
+            modules,
+            named,
+        }
+    }
+
+    pub(super) fn push_held(&mut self, stack: &HeldStack) {
+        stack.modules().for_each(|module| self.add_module(module));
+        for location in &stack.named {
+            self.add_named(location.clone());
+        }
+        stack.sites.iter().for_each(|&site| self.push(site));
+    }
+
+    /// Counts the stack that has been built, and starts the next.
+    pub(super) fn add_stack(&mut self, owner: &Owner, weight: Weight, time_nanos: u64) {
         let labels = *self
             .label_numbers
-            .entry(Arc::as_ptr(&labels).addr())
+            .entry(Arc::as_ptr(&owner.labels).addr())
             .or_insert_with(|| {
-                self.label_sets.push(labels);
+                self.label_sets.push(owner.labels.clone());
                 self.label_sets.len() as u32 - 1
             });
-        self.key.extend([labels, ending as u32]);
+        self.key
+            .extend([labels, owner.ending as u32, owner.measure as u32]);
         match self.stacks.get_mut(&self.key[..]) {
             Some(sum) => *sum += weight,
             None => drop(self.stacks.insert(self.key[..].into(), weight)),
         }
-        if let Some(tick) = tick {
+        if let Some(offset) = self.clock_offset {
+            let tick = Tick {
+                sample: 0,
+                pid: owner.pid,
+                tid: owner.tid,
+                unix_nanos: offset + time_nanos as i64,
+                nanos: weight.nanos,
+            };
             self.ticks
                 .entry(self.key[..].into())
                 .or_default()
@@ -146,8 +207,8 @@ impl Window {
     }
 
     /// Returns what has been gathered, and starts afresh.
-    pub(super) fn end(&mut self, lost: Weight, modules: &Modules) -> Self {
-        let mut ended = std::mem::replace(self, Self::starting_now());
+    pub(super) fn end(&mut self, lost: Vec<Weight>, modules: &Modules) -> Self {
+        let mut ended = std::mem::replace(self, Self::starting_now(self.clock_offset));
         ended.duration_nanos = (self.started - ended.started).as_nanos() as u64;
         ended.lost = lost;
         for (module, file) in ended.modules.values_mut() {
@@ -158,40 +219,50 @@ impl Window {
 
     /// The numbers of the sites in each distinct stack, leaf first.
     pub fn stacks(&self) -> impl Iterator<Item = &[u32]> {
-        self.stacks.keys().map(|key| &key[..key.len() - 2])
+        self.stacks.keys().map(|key| &key[..key.len() - 3])
     }
 
-    pub(super) fn into_profile(self, sites: NamedSites, period_nanos: u64) -> Profile {
+    /// One for each measure.
+    pub(super) fn into_profiles(self, sites: &NamedSites, measures: &Measures) -> Vec<Profile> {
+        let all = measures.all.iter().enumerate();
+        all.map(|(number, measure)| Profile {
+            profile_type: measure.profile_type(),
+            start_unix_nanos: self.start_unix_nanos,
+            duration_nanos: self.duration_nanos,
+            period_nanos: measure.period(measures.period_nanos),
+            lost: self.lost[number],
+            ..self.samples_of(number, measure, sites)
+        })
+        .collect()
+    }
+
+    fn samples_of(&self, number: usize, measure: &Measure, sites: &NamedSites) -> Profile {
         // Kernel sites in one function become one location, so their stacks are summed again.
         let mut builder = ProfileBuilder::new();
-        let locate = sites.intern(&mut builder);
-        let labels: Vec<_> = self
-            .label_sets
-            .into_iter()
-            .map(|labels| builder.intern_labels(labels))
-            .collect();
+        let locate = match measure {
+            Measure::Cpu => sites.intern(&mut builder, |_| false),
+            _ => sites.intern(&mut builder, is_tracing),
+        };
+        let labels = self.label_sets.iter().cloned();
+        let labels = Vec::from_iter(labels.map(|labels| builder.intern_labels(labels)));
         let reasons: Vec<Option<Arc<str>>> = (Ending::ALL.iter())
             .map(|&ending| (ending != Ending::Root).then(|| ending.reason().into()))
             .collect();
-        for (key, weight) in self.stacks {
-            if let [sites @ .., label_set, ending] = &*key {
+        for (key, &weight) in &self.stacks {
+            if let [sites @ .., label_set, ending, measure] = &**key
+                && *measure as usize == number
+            {
                 let sample = builder.add_sample(Sample {
                     labels: labels[*label_set as usize],
                     stack: locate(sites),
                     truncated: reasons[*ending as usize].clone(),
                     weight,
                 });
-                if let Some(ticks) = self.ticks.get(&key) {
+                if let Some(ticks) = self.ticks.get(key) {
                     builder.add_ticks(ticks, &[sample]);
                 }
             }
         }
-        Profile {
-            start_unix_nanos: self.start_unix_nanos,
-            duration_nanos: self.duration_nanos,
-            period_nanos,
-            lost: self.lost,
-            ..builder.build()
-        }
+        builder.build()
     }
 }

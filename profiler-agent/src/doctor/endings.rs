@@ -23,6 +23,7 @@ pub fn remedy_for(ending: Ending) -> &'static str {
         Ending::RuntimeNotAttached => {
             "This passes once the profiler has attached: record for longer"
         }
+        Ending::WokeEarly => "A few are expected. Many mean that the profiler lacks CPU time",
         Ending::BadRuntimeFrame => {
             "A few are expected. If there are many, report the runtime's version"
         }

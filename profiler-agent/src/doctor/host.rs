@@ -12,7 +12,7 @@ use profiler_inspect::runtime::about;
 use super::{Finding, Status};
 use crate::bpf::host::{self, Lack};
 use crate::bpf::{self, layout};
-use crate::collect::{RECORD_FREQUENCY, Scope, Settings};
+use crate::collect::{Measure, RECORD_FREQUENCY, Scope, Settings};
 use crate::worker::Worker;
 
 /// The inode number that Linux gives the initial user namespace.
@@ -289,6 +289,7 @@ fn worker() -> Finding {
 fn sampler() -> Vec<Finding> {
     let loaded = bpf::load(&Settings {
         scope: Scope::Processes(Vec::new()),
+        measures: vec![Measure::Cpu],
         frequency: 1,
         // With no process in scope, no stack is read.
         allow_unsafe_kernel: true,

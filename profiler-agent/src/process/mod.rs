@@ -103,7 +103,7 @@ impl Processes {
                     process.check_after_nanos = Some(time_nanos + KEPT_AFTER_EXIT_NANOS);
                 }
             }
-            Change::Unloaded { .. } => {}
+            Change::Unloaded { .. } | Change::Slept(_) | Change::Swept => {}
             Change::Lost(_) => {
                 for process in self.by_pid.values_mut() {
                     process.space = None;

@@ -155,6 +155,13 @@ impl Modules {
         }
     }
 
+    /// Keeps the file of a module that no sample of this window has been in.
+    pub fn keep_open(&mut self, module: &Module) {
+        if let Some(file) = self.previous_files.remove(&module.id) {
+            self.files.entry(module.id).or_insert(file);
+        }
+    }
+
     /// Lets go of what the window that is ending did not use.
     pub fn end_window(&mut self) {
         self.previous_files = std::mem::take(&mut self.files);

@@ -75,6 +75,11 @@ pub fn process_of(task: u32) -> Option<u32> {
         .ok()
 }
 
+/// The descriptor stays with this program, whatever becomes of the PID.
+pub fn memory(task: u32) -> std::io::Result<fs::File> {
+    fs::File::open(format!("/proc/{task}/mem"))
+}
+
 pub fn mount_namespace(task: u32) -> Option<u64> {
     Some(fs::metadata(format!("/proc/{task}/ns/mnt")).ok()?.ino())
 }

@@ -6,20 +6,20 @@ mod names;
 mod perf_map;
 mod tally;
 
-use std::fs::File;
 use std::sync::Arc;
 use std::time::Duration;
 
 use bytemuck::Zeroable;
-use profiler_common::abi::RuntimeFrame;
-use profiler_common::runtime::{Kind, State};
+use profiler_common::abi::{Entry, MAX_STEPS_APART, RuntimeFrame};
+use profiler_common::runtime::{self, Heap, Kind, RuntimeTrace, State, Thread};
+use profiler_common::unwind::Ending;
 use profiler_inspect::runtime::{Attached, Refusal, Target};
 use profiler_store::Location;
 
 pub use perf_map::PerfMap;
 pub use tally::{RuntimeCount, Tally};
 
-use crate::process::{Mapping, Module};
+use crate::process::{Mapping, Module, procfs};
 use crate::sys;
 use names::Names;
 
@@ -61,8 +61,7 @@ pub fn attach_to(
 ) -> Option<(Kind, Result<(Box<dyn Attached>, Target), Refusal>)> {
     let facts = module.facts()?;
     let (detection, bias) = (facts.runtime.as_ref()?, mapping.bias(facts)?);
-    // The descriptor stays with this program, whatever becomes of the PID.
-    let memory = File::open(format!("/proc/{task}/mem")).map_err(|error| match error.kind() {
+    let memory = procfs::memory(task).map_err(|error| match error.kind() {
         std::io::ErrorKind::PermissionDenied => Refusal::Unsupported(
             "cannot be read: run as root, or grant CAP_SYS_PTRACE and CAP_DAC_READ_SEARCH".into(),
         ),
@@ -162,10 +161,46 @@ impl Runtime {
         Some(state)
     }
 
+    /// What a thread that is not running keeps apart from its stack, and how that walk ended.
+    pub fn frames_apart(&mut self, thread_storage: u64) -> Option<(Vec<Entry>, Ending)> {
+        let mut state = self
+            .state()
+            .filter(State::has_frames_apart::<{ runtime::ALL }>)?;
+        let mut thread = Thread {
+            storage: thread_storage,
+            hint: 0,
+        };
+        let mut walk = Apart(self.target()?, Vec::new());
+        let mut steps = (0..MAX_STEPS_APART)
+            .map(|_| state.step_apart::<{ runtime::ALL }>(&mut thread, &mut walk));
+        let ending = steps.find_map(Result::err).unwrap_or(Ending::TooDeep);
+        Some((walk.1, ending))
+    }
+
     pub fn target(&mut self) -> Option<&mut Target> {
         match self {
             Self::Attached(attachment) => Some(&mut attachment.target),
             _ => None,
         }
+    }
+}
+
+struct Apart<'a>(&'a mut Target, Vec<Entry>);
+
+impl Heap for Apart<'_> {
+    fn load_bytes(&mut self, address: u64, into: &mut [u8]) -> Option<()> {
+        self.0.load_bytes(address, into)
+    }
+}
+
+impl RuntimeTrace for Apart<'_> {
+    fn push_runtime(&mut self, frame: RuntimeFrame) -> Result<(), Ending> {
+        self.1.push(Entry::Runtime(frame));
+        Ok(())
+    }
+
+    fn push_stack_address(&mut self, address: u64) -> Result<(), Ending> {
+        self.1.push(Entry::StackAddress(address));
+        Ok(())
     }
 }

@@ -8,7 +8,7 @@ use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 use std::sync::{Arc, LazyLock};
 
-use profiler_store::{Frame, Location, Module, Origin, Space};
+use profiler_store::{Frame, Location, Module, Space};
 
 use crate::process::{OpenFile, Version, procfs, root_of};
 
@@ -72,13 +72,7 @@ impl PerfMap {
             space: Space::User,
             module: MODULE.clone(),
             address: 0,
-            frames: vec![Frame {
-                function: entry.name.clone(),
-                file: None,
-                line: 0,
-                start_line: 0,
-                origin: Origin::Physical,
-            }],
+            frames: vec![Frame::named(entry.name.clone())],
         };
         (address < entry.end)
             .then(|| (entry.location.get_or_insert_with(|| location().into())).clone())

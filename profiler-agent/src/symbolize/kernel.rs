@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use profiler_store::{Frame, Location, Module, Origin, Space};
+use profiler_store::{Frame, Location, Module, Space};
 
 use crate::bpf::KernelNames;
 
@@ -22,13 +22,7 @@ pub fn locate(names: &mut KernelNames, address: u64, retired: Option<&str>) -> (
         && function
             .as_ref()
             .is_some_and(|name| !name.starts_with("bpf_"));
-    let frame = function.map(|function| Frame {
-        function: function.into(),
-        file: None,
-        line: 0,
-        start_line: 0,
-        origin: Origin::Physical,
-    });
+    let frame = function.map(|function| Frame::named(function.into()));
     let location = Location {
         space: Space::Kernel,
         module: Arc::new(Module {
@@ -39,4 +33,12 @@ pub fn locate(names: &mut KernelNames, address: u64, retired: Option<&str>) -> (
         frames: frame.into_iter().collect(),
     };
     (location, is_lasting)
+}
+
+/// Whether this is one of the frames between a tracepoint and the BPF program that it runs.
+pub fn is_tracing(location: &Location) -> bool {
+    const STARTS: [&str; 4] = ["bpf_prog_", "bpf_trace_run", "__bpf_trace_", "__traceiter_"];
+    let mut names = location.frames.iter().map(|frame| &frame.function);
+    location.space == Space::Kernel
+        && names.any(|name| STARTS.iter().any(|start| name.starts_with(start)))
 }

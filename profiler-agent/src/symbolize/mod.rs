@@ -21,6 +21,7 @@ mod search;
 
 pub use binaries::{Binaries, Binary, Build};
 pub use debuginfod::{OnProgress, Progress};
+pub use kernel::is_tracing;
 pub use namer::Namer;
 pub use options::DebugOptions;
 pub use provenance::{Contents, DwarfState, Examiner, Lookup, Provenance};

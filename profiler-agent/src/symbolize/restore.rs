@@ -181,30 +181,37 @@ pub struct NamedSites {
 }
 
 impl NamedSites {
-    /// Returns the function that turns a stack of sites into one of `builder`'s locations.
-    pub fn intern(self, builder: &mut ProfileBuilder) -> impl Fn(&[u32]) -> Vec<u32> + use<> {
-        let mut intern = |locations: Vec<_>| -> Vec<u32> {
-            locations
-                .into_iter()
-                .map(|location| builder.intern_location(location))
+    /// Returns the function that turns a stack of sites into one of `builder`'s locations, without
+    /// those that are `is_hidden`.
+    pub fn intern(
+        &self,
+        builder: &mut ProfileBuilder,
+        is_hidden: fn(&Location) -> bool,
+    ) -> impl Fn(&[u32]) -> Vec<u32> + use<> {
+        let mut intern = |locations: &[Arc<Location>]| -> Vec<Option<u32>> {
+            let shown = locations
+                .iter()
+                .map(|location| (!is_hidden(location)).then_some(location));
+            shown
+                .map(|location| Some(builder.intern_location(location?.clone())))
                 .collect()
         };
-        let locations = intern(self.locations);
+        let locations = intern(&self.locations);
         let restored = self
             .restored
-            .into_iter()
+            .iter()
             .filter(|(_, locations)| !locations.is_empty());
         let restored: HashMap<_, _> = restored
-            .map(|(pair, locations)| (pair, intern(locations)))
+            .map(|(&pair, locations)| (pair, intern(locations)))
             .collect();
         move |sites| {
             let mut stack = Vec::with_capacity(sites.len());
             for (n, &site) in sites.iter().enumerate() {
-                stack.push(locations[site as usize]);
+                stack.extend(locations[site as usize]);
                 let between = sites
                     .get(n + 1)
                     .and_then(|&caller| restored.get(&[site, caller]));
-                stack.extend(between.into_iter().flatten());
+                stack.extend(between.into_iter().flatten().flatten());
             }
             stack
         }

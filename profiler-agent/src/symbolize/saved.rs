@@ -110,7 +110,7 @@ pub(super) fn name_with(
     named.locations = sites.into_iter().map(|(site, _)| site.location).collect();
 
     let mut builder = ProfileBuilder::new();
-    let locate = named.intern(&mut builder);
+    let locate = named.intern(&mut builder, |_| false);
     let labels: Vec<_> = profile
         .label_sets
         .iter()

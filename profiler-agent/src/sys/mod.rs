@@ -7,7 +7,7 @@ mod sandbox;
 mod spawn;
 
 pub use memory::{SharedWords, map_file, own_vdso, release_code};
-pub use perf::CpuTimer;
+pub use perf::{CpuTimer, PerfEvent};
 pub use sandbox::{confine, die_after, offer_files, without_files};
 pub use spawn::{Account, before_exec, is_ignored};
 

@@ -1,4 +1,4 @@
-//! One CPU's perf event: the timer that runs the sampler, and the ring of process events.
+//! One CPU's perf events: the timer, which also has the ring of process events, and any counter.
 
 use std::fs::File;
 use std::io::{self, Read};
@@ -17,21 +17,22 @@ const TAIL: usize = offset_of!(perf_event_mmap_page, data_tail) / 8;
 pub struct CpuTimer {
     event: File,
     ring: SharedWords,
+    ticks: bool,
 }
 
 impl CpuTimer {
     /// A power of two, and a multiple of every page size.
     pub const RING_BYTES: usize = 128 << 10;
 
-    /// Starts running `program` on `cpu`, every `period_nanos`.
-    pub fn start(cpu: u32, period_nanos: u64, program: BorrowedFd) -> io::Result<Self> {
+    /// Starts running `program` on `cpu`, every `period_nanos`. Without one, it never ticks.
+    pub fn start(cpu: u32, period_nanos: u64, program: Option<BorrowedFd>) -> io::Result<Self> {
         let mut attr = perf_event_attr {
             size: size_of::<perf_event_attr>() as u32,
             type_: perf::PERF_TYPE_SOFTWARE,
             config: perf::PERF_COUNT_SW_CPU_CLOCK.into(),
             ..Default::default()
         };
-        attr.sample_period = period_nanos;
+        attr.sample_period = program.map_or(0, |_| period_nanos);
         attr.sample_type = perf::PERF_SAMPLE_TIME.into();
         attr.read_format = perf::PERF_FORMAT_TOTAL_TIME_RUNNING.into();
         attr.clockid = libc::CLOCK_MONOTONIC;
@@ -47,22 +48,21 @@ impl CpuTimer {
         attr.set_task(1);
         attr.set_ksymbol(1);
 
-        let flags = perf::PERF_FLAG_FD_CLOEXEC.into();
-        // SAFETY: `attr` is a whole, initialized structure that states its own size.
-        let fd = check(unsafe { perf_event_open(&mut attr, -1, cpu as i32, -1, flags) })?;
-        // SAFETY: the call just returned this descriptor, and nothing else owns it.
-        let event = unsafe { File::from_raw_fd(fd) };
+        let event = open(attr, cpu)?;
         let ring = SharedWords::map(event.as_fd(), rustix::param::page_size() + Self::RING_BYTES)?;
-        // SAFETY: both calls take plain numbers, and the descriptors are open.
-        unsafe {
-            check(ioctls::SET_BPF(fd, program.as_raw_fd() as u32))?;
-            check(ioctls::ENABLE(fd, 0))?;
-        }
-        Ok(Self { event, ring })
+        enable(&event, program)?;
+        Ok(Self {
+            event,
+            ring,
+            ticks: program.is_some(),
+        })
     }
 
     /// Discards the part of the current period that has passed.
     pub fn set_period(&self, nanos: u64) -> io::Result<()> {
+        if !self.ticks {
+            return Ok(());
+        }
         // SAFETY: the request reads one `u64` through its argument.
         check(unsafe { libc::ioctl(self.event.as_raw_fd(), perf::PERIOD as _, &nanos) }).map(drop)
     }
@@ -92,6 +92,54 @@ impl CpuTimer {
 impl AsFd for CpuTimer {
     fn as_fd(&self) -> BorrowedFd<'_> {
         self.event.as_fd()
+    }
+}
+
+/// A `type` and a `config` of `perf_event_open`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct PerfEvent {
+    pub kind: u32,
+    pub number: u64,
+}
+
+impl PerfEvent {
+    /// Runs `program` until the file is closed: at each software event, or `frequency` times a
+    /// second for one of the hardware.
+    pub fn start(self, cpu: u32, frequency: u32, program: BorrowedFd) -> io::Result<File> {
+        let is_hardware = self.kind != perf::PERF_TYPE_SOFTWARE;
+        let mut attr = perf_event_attr {
+            size: size_of::<perf_event_attr>() as u32,
+            type_: self.kind,
+            config: self.number,
+            ..Default::default()
+        };
+        attr.sample_period = if is_hardware { frequency.into() } else { 1 };
+        attr.set_freq(is_hardware.into());
+        attr.set_disabled(1);
+        let event = open(attr, cpu)?;
+        enable(&event, Some(program))?;
+        Ok(event)
+    }
+}
+
+fn open(mut attr: perf_event_attr, cpu: u32) -> io::Result<File> {
+    let flags = perf::PERF_FLAG_FD_CLOEXEC.into();
+    // SAFETY: `attr` is a whole, initialized structure that states its own size.
+    let fd = check(unsafe { perf_event_open(&mut attr, -1, cpu as i32, -1, flags) })?;
+    // SAFETY: the call just returned this descriptor, and nothing else owns it.
+    Ok(unsafe { File::from_raw_fd(fd) })
+}
+
+fn enable(event: &File, program: Option<BorrowedFd>) -> io::Result<()> {
+    // SAFETY: both calls take plain numbers, and the descriptors are open.
+    unsafe {
+        if let Some(program) = program {
+            check(ioctls::SET_BPF(
+                event.as_raw_fd(),
+                program.as_raw_fd() as u32,
+            ))?;
+        }
+        check(ioctls::ENABLE(event.as_raw_fd(), 0)).map(drop)
     }
 }
 

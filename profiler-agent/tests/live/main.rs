@@ -5,6 +5,7 @@
 
 mod accounting;
 mod annotating;
+mod beyond_cpu;
 mod comparing;
 mod debug_files;
 mod debuginfod;

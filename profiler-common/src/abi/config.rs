@@ -2,6 +2,9 @@
 
 use bytemuck::{Pod, Zeroable};
 
+use super::source;
+use crate::thinning::Thinner;
+
 /// One more than the highest PID that Linux can give out.
 pub const PID_LIMIT: u32 = 1 << 22;
 
@@ -29,7 +32,12 @@ pub struct Config {
     pub scope: u32,
     /// The inode number of the agent's PID namespace. Zero for the initial one.
     pub pid_namespace: u32,
-    pub padding: u32,
+    /// Of each thread's [`Thinner`].
+    pub budget: u32,
+    /// One of [`filter`](super::source::filter).
+    pub tracepoint_filter: u32,
+    /// By source, its place among those in use.
+    pub slots: [u32; source::COUNT],
     pub layout: KernelLayout,
 }
 
@@ -39,6 +47,11 @@ pub struct Config {
 pub struct KernelLayout {
     pub task_stack: u32,
     pub task_flags: u32,
+    pub task_state: u32,
+    pub task_on_cpu: u32,
+    pub task_nvcsw: u32,
+    pub task_nivcsw: u32,
+    pub task_pid: u32,
     pub task_mm: u32,
     pub task_tgid: u32,
     pub task_group_leader: u32,
@@ -67,18 +80,18 @@ pub struct KernelLayout {
     pub kernfs_parent: u32,
     pub kernfs_name: u32,
     pub kernfs_id: u32,
-    pub padding: u32,
 }
 
-/// One CPU's totals.
+/// One source's totals on one CPU.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
 pub struct Counters {
     /// When the timer last fired, whatever was running.
     pub last_tick_nanos: u64,
-    /// Samples that did not fit in the ring, and the time that they stood for.
+    /// Samples that did not fit in the ring, and the sum of their weights.
     pub lost_samples: u64,
-    pub lost_nanos: u64,
+    pub lost_weight: u64,
+    pub thinner: Thinner,
 }
 
 /// The kernel's own name for one of its addresses, ended by a zero byte.

@@ -3,6 +3,7 @@
 mod config;
 mod frame;
 mod record;
+pub mod source;
 pub mod table;
 
 pub use config::{Config, Counters, KernelLayout, KernelName, PID_LIMIT, scope};
@@ -10,5 +11,5 @@ pub use frame::{Entry, FrameAddress, RuntimeFrame};
 pub use record::{
     CGROUP_PATH_BYTES, CgroupRecord, MAX_KERNEL_FRAMES, MAX_STEPS_APART, MAX_USER_FRAMES,
     MAX_USER_WORDS, RecordHeader, ResumeRecord, STACK_BLOCK_BYTES, STACK_COPY_BYTES, SampleRecord,
-    StackRecord, kind,
+    Sleep, SleepRecord, StackRecord, kind,
 };

@@ -1,7 +1,7 @@
 //! The records in the ring buffer.
 //!
 //! A sample is usually one [`SampleRecord`]. What the agent needs beyond that goes ahead of it, in
-//! records with the same CPU and time.
+//! records with the same source, CPU and time.
 
 use bytemuck::{Pod, Zeroable};
 
@@ -21,16 +21,19 @@ pub const CGROUP_PATH_BYTES: usize = 1024;
 
 /// The values of [`RecordHeader::kind`].
 pub mod kind {
-    pub const SAMPLE: u32 = 1;
-    pub const RESUME: u32 = 2;
-    pub const STACK: u32 = 3;
-    pub const CGROUP: u32 = 4;
+    pub const SAMPLE: u16 = 1;
+    pub const RESUME: u16 = 2;
+    pub const STACK: u16 = 3;
+    pub const CGROUP: u16 = 4;
+    pub const SLEEP: u16 = 5;
 }
 
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
 pub struct RecordHeader {
-    pub kind: u32,
+    pub kind: u16,
+    /// One of [`source`](super::source).
+    pub source: u16,
     pub cpu: u32,
     /// On `CLOCK_MONOTONIC`.
     pub time_nanos: u64,
@@ -42,8 +45,8 @@ pub struct RecordHeader {
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
 pub struct SampleRecord {
     pub header: RecordHeader,
-    /// The time since this CPU's previous tick.
-    pub weight_nanos: u64,
+    /// Its meaning depends on the source.
+    pub weight: u64,
     /// Changes when the process calls `exec`, and when its PID is reused.
     pub image: u64,
     /// Changes when the process moves to another cgroup.
@@ -65,7 +68,9 @@ pub struct SampleRecord {
     pub is_kernel_thread: u8,
     /// Set when the process's cgroups were sent. Root cgroups have no record.
     pub has_cgroups: u8,
-    pub padding: [u8; 5],
+    /// For a thread that is off its CPU: it was preempted, or has been woken.
+    pub is_runnable: u8,
+    pub padding: [u8; 4],
     pub process_name: [u8; 16],
     pub thread_name: [u8; 16],
 }
@@ -80,6 +85,8 @@ pub struct ResumeRecord {
     pub start_stack: u64,
     /// The inode number of the process's mount namespace.
     pub mount_namespace: u64,
+    /// The base of the thread's local storage.
+    pub thread_storage: u64,
 }
 
 /// One block of the stack of a walk that met no rule.
@@ -98,6 +105,30 @@ pub struct CgroupRecord {
     pub header: RecordHeader,
     /// Zero for cgroup v2.
     pub hierarchy: u64,
+}
+
+/// A stretch off the CPU that has a sample.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+pub struct Sleep {
+    /// The time of that sample.
+    pub since_nanos: u64,
+    /// When the sample had been taken. That time would count for every sleep that this stands for.
+    pub left_nanos: u64,
+    /// Zero until the thread is woken.
+    pub woken_nanos: u64,
+    /// How often the thread had left a CPU.
+    pub switches: u32,
+    pub tid: u32,
+}
+
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+pub struct SleepRecord {
+    pub header: RecordHeader,
+    pub sleep: Sleep,
+    /// Zero for a sleep that goes on.
+    pub ended_nanos: u64,
 }
 
 const _: () = assert!(size_of::<SampleRecord>() == 96);

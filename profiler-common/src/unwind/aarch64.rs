@@ -15,6 +15,7 @@ impl Aarch64 {
 impl Arch for Aarch64 {
     const REGISTERS: usize = 34;
     const PC: usize = 32;
+    const SYSTEM_CALL: usize = 35;
     const SP: u8 = 31;
     const FP: u8 = 29;
     const SECOND: u8 = 19;

@@ -10,6 +10,8 @@ pub trait Arch {
     /// The words of `pt_regs` that hold user state.
     const REGISTERS: usize;
     const PC: usize;
+    /// The word whose lower half is the number of the system call under way, or else negative.
+    const SYSTEM_CALL: usize;
     const SP: u8;
     const FP: u8;
     /// The other callee-saved register that the kernel follows from frame to frame.

@@ -34,6 +34,7 @@ const SIGNAL_OFFSET: u64 = 40;
 impl Arch for X86_64 {
     const REGISTERS: usize = 21;
     const PC: usize = RIP as usize;
+    const SYSTEM_CALL: usize = 15;
     const SP: u8 = RSP;
     const FP: u8 = RBP;
     /// The loader's lazy binding keeps its frame in `rbx`.

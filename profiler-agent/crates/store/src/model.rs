@@ -250,6 +250,19 @@ pub struct Frame {
     pub origin: Origin,
 }
 
+impl Frame {
+    /// A frame of which nothing but the name is known.
+    pub fn named(function: Arc<str>) -> Self {
+        Self {
+            function,
+            file: None,
+            line: 0,
+            start_line: 0,
+            origin: Origin::Physical,
+        }
+    }
+}
+
 /// How a frame came to be in a stack.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub enum Origin {

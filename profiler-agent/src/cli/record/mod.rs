@@ -18,7 +18,7 @@ use rustix::process::Resource;
 use super::code::CodeArgs;
 use super::duration::parse_duration;
 use super::output::{self, OutputArgs, Owner};
-use crate::collect::{Collector, MAX_FREQUENCY, RECORD_FREQUENCY, Scope, Settings};
+use crate::collect::{Collector, MAX_FREQUENCY, Measure, RECORD_FREQUENCY, Scope, Settings};
 use crate::labels::LabelOptions;
 use crate::symbolize::DebugOptions;
 use command::Launcher;
@@ -44,6 +44,14 @@ pub struct Args {
     #[arg(short = 'F', long, value_name = "HZ", default_value_t = RECORD_FREQUENCY)]
     #[arg(value_parser = value_parser!(u32).range(1..=i64::from(MAX_FREQUENCY)))]
     frequency: u32,
+
+    /// What to profile: CPU time, time off the CPU, their sum, or memory touched for the first time
+    #[arg(long, value_name = "TYPE", default_value = "cpu", value_parser = Measure::PROFILES)]
+    profile: String,
+
+    /// Profile a perf event or a tracepoint, such as `cache-misses` or `syscalls:sys_enter_write`
+    #[arg(short, long, value_name = "NAME", conflicts_with = "profile", value_parser = Measure::of_event)]
+    event: Option<Measure>,
 
     /// Run the command N times, to gather enough samples from a brief one
     #[arg(long, value_name = "N", requires = "command", value_parser = value_parser!(u32).range(1..))]
@@ -91,6 +99,9 @@ pub fn run(args: Args) -> Result<ExitCode> {
     let descriptors = rustix::process::getrlimit(Resource::Nofile);
     let collector = Collector::start(Settings {
         scope: scope.clone(),
+        measures: args
+            .event
+            .map_or_else(|| Measure::all_in(&args.profile), |event| vec![event]),
         frequency: args.frequency,
         allow_unsafe_kernel: args.allow_unsafe_kernel,
         keeps_times: outputs.has(Format::Html) || outputs.has(Format::Firefox),

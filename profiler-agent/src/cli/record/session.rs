@@ -9,7 +9,7 @@ use std::process::{Child, ExitCode};
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
-use profiler_store::{Profile, ProfileBuilder};
+use profiler_store::{Profile, ProfileBuilder, ProfileType};
 use rustix::event::{PollFd, PollFlags, poll};
 use rustix::process::{Pid, PidfdFlags, Signal, kill_process, pidfd_open};
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
@@ -177,7 +177,7 @@ impl<'a> Session<'a> {
 
     /// A signal ends the wait for debuginfod, and leaves the names that there are.
     pub fn finish(mut self, awaits_debuginfod: bool) -> Result<Profile> {
-        self.profile.add(&self.collector.drain()?);
+        self.drain()?;
         if self.shows_progress {
             say(CLEAR_LINE);
         }
@@ -193,6 +193,18 @@ impl<'a> Session<'a> {
                 None => ControlFlow::Continue(()),
             }
         })
+    }
+
+    fn drain(&mut self) -> Result<()> {
+        let profiles = self.collector.drain()?;
+        let is_sum = profiles.len() > 1;
+        for mut profile in profiles {
+            if is_sum {
+                profile.profile_type = ProfileType::WALL;
+            }
+            self.profile.add(&profile);
+        }
+        Ok(())
     }
 
     /// Gives the command a moment to end. Its exit code, if it did.
@@ -233,7 +245,7 @@ impl<'a> Session<'a> {
                 return Ok(Stop::TimeUp);
             }
             if now >= self.next_drain {
-                self.profile.add(&self.collector.drain()?);
+                self.drain()?;
                 self.next_drain = Instant::now() + DRAIN_EVERY;
             }
             if now >= self.next_progress {
