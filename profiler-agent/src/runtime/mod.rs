@@ -16,6 +16,7 @@ use profiler_common::unwind::Ending;
 use profiler_inspect::runtime::{Attached, Refusal, Target};
 use profiler_store::Location;
 
+pub use names::CODE_GONE;
 pub use perf_map::PerfMap;
 pub use tally::{RuntimeCount, Tally};
 
@@ -53,12 +54,15 @@ pub struct Attachment {
     target: Target,
 }
 
+/// A runtime, and the memory of its process.
+pub type Reading = (Box<dyn Attached>, Target);
+
 /// Attaches to the runtime in a mapping of a task. `None` if the module holds none.
 pub fn attach_to(
     task: u32,
     mapping: &Mapping,
     module: &Module,
-) -> Option<(Kind, Result<(Box<dyn Attached>, Target), Refusal>)> {
+) -> Option<(Kind, Result<Reading, Refusal>)> {
     let facts = module.facts()?;
     let (detection, bias) = (facts.runtime.as_ref()?, mapping.bias(facts)?);
     let memory = procfs::memory(task).map_err(|error| match error.kind() {

@@ -16,6 +16,9 @@ const BYTES_IN_GENERATION: usize = 4 << 20;
 const ENTRY_BYTES: usize = 160;
 const TEXT_BYTES: usize = 48;
 
+/// How the stand-in module ends for a frame that could not be named.
+pub const CODE_GONE: &str = ": code gone]";
+
 type Key = (u64, RuntimeFrame);
 
 #[derive(Default)]
@@ -50,7 +53,7 @@ impl Names {
                 Some(calls) if calls.is_empty() => None,
                 Some(calls) => Some(self.location(module, &calls)),
                 // It is not kept, since an object that has moved may be found at the next sample.
-                None => return Some(self.location(&module.replace(']', ": code gone]"), &[])),
+                None => return Some(self.location(&module.replace(']', CODE_GONE), &[])),
             },
         };
         let frames = location.as_ref().map_or(0, |known| known.frames.len());

@@ -7,7 +7,7 @@ use profiler_store::{Blame, Module, Profile, Summary, Weight};
 use super::session::Runs;
 use crate::collect::Health;
 use crate::doctor::remedy_for;
-use crate::runtime::RuntimeCount;
+use crate::runtime::{CODE_GONE, RuntimeCount};
 
 /// With fewer, a share of 10% is uncertain by more than three points.
 const ENOUGH_SAMPLES: u64 = 100;
@@ -93,14 +93,15 @@ fn blame(summary: &Summary) -> Vec<String> {
     }
     for (module, weight) in summary.unnamed_in.iter().take(3) {
         if let Some(share) = notable(*weight) {
-            let remedy = match is_file(module) {
-                true => ". Install its debug file, or pass --debug-dir or --debuginfod",
-                false => "",
+            let cause = match module {
+                _ if is_file(module) => {
+                    "no symbol covers the code. Install its debug file, or pass --debug-dir or --debuginfod"
+                }
+                _ if module.path.ends_with(CODE_GONE) => "it was freed before it could be read",
+                _ => "no symbol covers the code",
             };
             let path = printable(&module.path);
-            lines.push(format!(
-                "  {share} lack a name in {path}: no symbol covers the code{remedy}"
-            ));
+            lines.push(format!("  {share} lack a name in {path}: {cause}"));
             is_file_to_blame |= is_file(module);
         }
     }
