@@ -13,8 +13,8 @@ use super::bpf_usage::RunTimeStats;
 use super::meter::Usage;
 use super::profilers::{Profiler, Session};
 use super::quality::Quality;
-use super::table;
 use super::workloads::Workload;
+use super::{switches, table};
 use crate::command::{CommandExt, as_root};
 use crate::{install, paths, release};
 
@@ -33,6 +33,9 @@ pub struct Options {
     pub workloads: Vec<Workload>,
     #[arg(long, value_enum, value_delimiter = ',', default_values_t = Profiler::value_variants().to_vec())]
     profilers: Vec<Profiler>,
+    /// Leave out the slowdown by off-CPU profiles
+    #[arg(long)]
+    no_off_cpu: bool,
     /// Where the other profilers are installed [default: target/peers]
     #[arg(long, value_name = "DIR")]
     peers: Option<PathBuf>,
@@ -61,11 +64,17 @@ pub fn run(options: Options) -> Result<()> {
     if let Some(ours) = &options.measure {
         let results = measure(&options, ours, &peers)?;
         print!("{}", table::report(&options, &results)?);
+        if !options.no_off_cpu {
+            print!("{}", switches::report(ours, options.rounds)?);
+        }
         return Ok(());
     }
 
     // For names in libc, which is how a stack is known to reach its root.
     install::packages(&["libc6-dbg"])?;
+    if !options.no_off_cpu {
+        install::packages(&["linux-perf"])?;
+    }
     for workload in &options.workloads {
         workload.install()?;
     }
@@ -86,7 +95,10 @@ fn measure(options: &Options, ours: &Path, peers: &Path) -> Result<Results> {
     let mut order = options.profilers.clone();
     for round in 1..=options.rounds {
         for &workload in &options.workloads {
-            for &profiler in &order {
+            for &profiler in order
+                .iter()
+                .filter(|profiler| profiler.can_profile(workload))
+            {
                 let title = format!("round {round}: {profiler} on {workload}");
                 eprintln!("{title}");
                 let run = run_once(options, workload, profiler, ours, peers).context(title)?;

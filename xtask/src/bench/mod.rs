@@ -7,6 +7,7 @@ mod namespace;
 mod profilers;
 mod quality;
 mod store;
+mod switches;
 mod table;
 mod workloads;
 
@@ -15,7 +16,7 @@ use clap::Subcommand;
 
 #[derive(Subcommand)]
 pub enum Benchmark {
-    /// What profiling one process costs, beside lightswitch and profile-bee
+    /// What profiling one process costs, beside lightswitch, profile-bee, py-spy and perf
     Cost(cost::Options),
     /// The size and speed of the history, beside DuckDB and SQLite
     Store(store::Options),

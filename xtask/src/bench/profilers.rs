@@ -13,13 +13,14 @@ use nix::sys::signal::{Signal, kill};
 use super::meter::{Meter, Usage};
 use super::namespace::Namespace;
 use super::quality::{self, Quality};
-use super::workloads::free_port;
+use super::workloads::{Workload, free_port};
 use crate::cargo::cargo;
 use crate::command::CommandExt;
 use crate::{folded, install};
 
 const LIGHTSWITCH_VERSION: &str = "0.7.0";
 const PROFILE_BEE_VERSION: &str = "0.3.13";
+const PY_SPY_VERSION: &str = "0.4.2";
 
 /// The most time that a profiler may need beyond the duration that it was given.
 const GRACE: Duration = Duration::from_secs(120);
@@ -30,6 +31,7 @@ pub enum Profiler {
     Agent,
     Lightswitch,
     ProfileBee,
+    PySpy,
 }
 
 /// What one run needs to know.
@@ -55,6 +57,7 @@ impl Profiler {
         cargo.arg(peers);
         match self {
             Self::Record | Self::Agent => Ok(()),
+            Self::PySpy => py_spy().map(drop),
             Self::Lightswitch => {
                 install::go()?;
                 install::packages(&["clang-19", "libclang-19-dev", "libelf-dev", "pkg-config"])?;
@@ -72,12 +75,22 @@ impl Profiler {
         }
     }
 
+    /// Whether it names the program's own functions.
+    pub fn can_profile(self, workload: Workload) -> bool {
+        match self {
+            Self::Record | Self::Agent => true,
+            Self::Lightswitch | Self::ProfileBee => workload.runtime().is_none(),
+            Self::PySpy => workload == Workload::Python,
+        }
+    }
+
     pub fn profile(self, session: &Session<'_>) -> Result<(Usage, Quality)> {
         match self {
             Self::Record => session.record(),
             Self::Agent => session.agent(),
             Self::Lightswitch => session.lightswitch(),
             Self::ProfileBee => session.profile_bee(),
+            Self::PySpy => session.py_spy(),
         }
     }
 }
@@ -89,8 +102,14 @@ impl fmt::Display for Profiler {
             Self::Agent => write!(f, "`profiler agent`"),
             Self::Lightswitch => write!(f, "lightswitch {LIGHTSWITCH_VERSION}"),
             Self::ProfileBee => write!(f, "profile-bee {PROFILE_BEE_VERSION}"),
+            Self::PySpy => write!(f, "py-spy {PY_SPY_VERSION}"),
         }
     }
+}
+
+fn py_spy() -> Result<PathBuf> {
+    let prefix = install::conda_environment("py-spy", &[&format!("py-spy={PY_SPY_VERSION}")])?;
+    Ok(prefix.join("bin/py-spy"))
 }
 
 impl Session<'_> {
@@ -163,6 +182,18 @@ impl Session<'_> {
             .arg(format!("--time={}", self.duration.as_millis()))
             .arg("--dwarf=true");
         self.folded_run(&mut command)
+    }
+
+    /// It has no native frames in this mode, so its stacks are not judged.
+    fn py_spy(&self) -> Result<(Usage, Quality)> {
+        let mut command = Command::new(py_spy()?);
+        command
+            .args(["record", "--nonblocking", "--format=raw"])
+            .arg(format!("--pid={}", self.pid))
+            .arg(format!("--rate={}", self.frequency))
+            .arg(format!("--duration={}", self.duration.as_secs()));
+        let (usage, quality) = self.folded_run(&mut command)?;
+        Ok((usage, Quality::without_stacks(quality.samples)))
     }
 
     fn our_command(&self, subcommand: &str) -> Command {

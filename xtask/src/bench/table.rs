@@ -89,16 +89,20 @@ impl Column {
         if values.is_empty() {
             return "–".to_owned();
         }
-        values.sort_by(f64::total_cmp);
-        let (last, decimals) = (values.len() - 1, self.decimals);
-        let median = values[last / 2].midpoint(values[last.div_ceil(2)]);
-        if self.with_range && last > 0 {
-            let (low, high) = (values[0], values[last]);
+        let ((median, low, high), decimals) = (median_and_range(&mut values), self.decimals);
+        if self.with_range && values.len() > 1 {
             format!("{median:.decimals$} ({low:.decimals$}–{high:.decimals$})")
         } else {
             format!("{median:.decimals$}")
         }
     }
+}
+
+pub fn median_and_range(values: &mut [f64]) -> (f64, f64, f64) {
+    values.sort_by(f64::total_cmp);
+    let last = values.len() - 1;
+    let median = values[last / 2].midpoint(values[last.div_ceil(2)]);
+    (median, values[0], values[last])
 }
 
 pub fn machine() -> Result<String> {

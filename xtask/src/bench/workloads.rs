@@ -2,7 +2,7 @@
 
 use std::fmt::{self, Write};
 use std::net::{Ipv4Addr, TcpListener};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 use std::thread::sleep;
 use std::time::Duration;
@@ -12,7 +12,8 @@ use clap::ValueEnum;
 use fs_err as fs;
 
 use crate::command::{Background, CommandExt};
-use crate::install;
+use crate::runtimes::{self, Runtime};
+use crate::{install, paths};
 
 /// Long enough for a program to load its libraries and get to work.
 const WARM_UP: Duration = Duration::from_secs(1);
@@ -25,7 +26,18 @@ pub enum Workload {
     Redis,
     /// xz -9 on an endless stream
     Xz,
+    /// CPython parsing a module and writing it out again, without end
+    Python,
+    /// javac, run again and again in one JVM
+    Java,
+    /// The TypeScript compiler, run again and again in one Node.js
+    Node,
 }
+
+const PYTHON_WORK: &str = "import ast, inspect, typing\nsource = inspect.getsource(typing)\n\
+                           while True: ast.unparse(ast.parse(source))";
+const NODE_WORK: &str = "const ts = require(process.argv[1]);\
+    for (;;) ts.getPreEmitDiagnostics(ts.createProgram([process.argv[1] + '/lib/typescript.d.ts'], {}))";
 
 /// The process to profile comes last, so that those that keep it busy are stopped first.
 pub struct Running(Vec<Background>);
@@ -51,28 +63,40 @@ impl Workload {
             Self::Clang => install::packages(&["clang", "g++"]),
             Self::Redis => install::redis_server(),
             Self::Xz => install::packages(&["xz-utils"]),
+            Self::Python | Self::Java => self.program().map(drop),
+            Self::Node => self.program().and(typescript()).map(drop),
         }
     }
 
-    fn program(self) -> &'static str {
+    pub fn runtime(self) -> Option<(Runtime, &'static str)> {
         match self {
-            Self::Clang => "clang++",
-            Self::Redis => "redis-server",
-            Self::Xz => "xz",
+            Self::Python => Some((runtimes::PYTHON, "3.13")),
+            Self::Java => Some((runtimes::JAVA, "21")),
+            Self::Node => Some((runtimes::NODE, "24")),
+            _ => None,
         }
+    }
+
+    fn program(self) -> Result<PathBuf> {
+        Ok(match (self, self.runtime()) {
+            (_, Some((runtime, version))) => runtime.install(version)?,
+            (Self::Clang, _) => "clang++".into(),
+            (Self::Redis, _) => "redis-server".into(),
+            _ => "xz".into(),
+        })
     }
 
     /// The program's name and release.
     pub fn version(self) -> Result<String> {
-        let banner = Command::new(self.program()).arg("--version").read()?;
-        let mut words = banner.split(['=', ' ', '\n']);
+        let banner = Command::new(self.program()?).arg("--version").read()?;
+        let mut words = banner.trim_start_matches('v').split(['=', ' ', '\n']);
         let release = words.find(|word| word.starts_with(|c: char| c.is_ascii_digit()));
         Ok(format!("{self} {}", release.unwrap_or(&banner)))
     }
 
     /// Starts work that outlasts `duration`, with its files in `folder`.
     pub fn start(self, duration: Duration, folder: &Path) -> Result<Running> {
-        let mut target = Command::new(self.program());
+        let mut target = Command::new(self.program()?);
         target.current_dir(folder).stdout(Stdio::null());
         let processes = match self {
             Self::Clang => {
@@ -100,6 +124,12 @@ impl Workload {
                 let input = numbers.stdout.take().expect("it is piped");
                 vec![numbers, target.args(["-9", "-T1"]).stdin(input).start()?]
             }
+            Self::Python => vec![target.args(["-c", PYTHON_WORK]).start()?],
+            Self::Java => {
+                fs::write(folder.join("Compile.java"), include_str!("Compile.java"))?;
+                vec![target.arg("Compile.java").start()?]
+            }
+            Self::Node => vec![target.args(["-e", NODE_WORK]).arg(typescript()?).start()?],
         };
         sleep(WARM_UP);
         let mut running = Running(processes);
@@ -114,8 +144,26 @@ impl fmt::Display for Workload {
             Self::Clang => "clang",
             Self::Redis => "Redis",
             Self::Xz => "xz",
+            Self::Python => "Python",
+            Self::Java => "Java",
+            Self::Node => "Node.js",
         })
     }
+}
+
+fn typescript() -> Result<PathBuf> {
+    let folder = paths::cached("typescript", |folder| {
+        let mut npm = Command::new("npm");
+        npm.args([
+            "install",
+            "--ignore-scripts",
+            "--silent",
+            "typescript@5.9",
+            "--prefix",
+        ]);
+        npm.arg(folder).run()
+    })?;
+    Ok(folder.join("node_modules/typescript"))
 }
 
 /// A loopback port that nothing listens on.
