@@ -44,6 +44,8 @@ pub const NODE: Runtime = Runtime {
     in_guest: "/usr/bin/node",
 };
 
+pub const PY_SPY: &str = "py-spy=0.4.2";
+
 const ALL: [Runtime; 3] = [PYTHON, JAVA, NODE];
 
 #[derive(Clone, Copy, PartialEq)]
@@ -83,6 +85,8 @@ pub fn install_for_tests(wanted: Versions) -> Result<Vec<PathBuf>> {
         }
         programs.push(runtime.install_unsupported()?);
     }
+    let django = install::conda_environment("django", &["python=3.13", "django=5", PY_SPY])?;
+    programs.push(django.join("bin/py-spy"));
     if wanted == Versions::All {
         let name = "runtimes/python-free-threaded";
         let prefix = install::conda_environment(name, &["python-freethreading=3.14"])?;

@@ -16,11 +16,11 @@ use super::quality::{self, Quality};
 use super::workloads::{Workload, free_port};
 use crate::cargo::cargo;
 use crate::command::CommandExt;
+use crate::runtimes::PY_SPY;
 use crate::{folded, install};
 
 const LIGHTSWITCH_VERSION: &str = "0.7.0";
 const PROFILE_BEE_VERSION: &str = "0.3.13";
-const PY_SPY_VERSION: &str = "0.4.2";
 
 /// The most time that a profiler may need beyond the duration that it was given.
 const GRACE: Duration = Duration::from_secs(120);
@@ -102,13 +102,13 @@ impl fmt::Display for Profiler {
             Self::Agent => write!(f, "`profiler agent`"),
             Self::Lightswitch => write!(f, "lightswitch {LIGHTSWITCH_VERSION}"),
             Self::ProfileBee => write!(f, "profile-bee {PROFILE_BEE_VERSION}"),
-            Self::PySpy => write!(f, "py-spy {PY_SPY_VERSION}"),
+            Self::PySpy => f.write_str(&PY_SPY.replace('=', " ")),
         }
     }
 }
 
 fn py_spy() -> Result<PathBuf> {
-    let prefix = install::conda_environment("py-spy", &[&format!("py-spy={PY_SPY_VERSION}")])?;
+    let prefix = install::conda_environment("py-spy", &[PY_SPY])?;
     Ok(prefix.join("bin/py-spy"))
 }
 

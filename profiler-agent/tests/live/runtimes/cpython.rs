@@ -114,8 +114,65 @@ fn code_at_the_address_of_freed_code_has_its_own_name() {
 }
 
 mod host_only {
+    use std::collections::HashMap;
+
     use super::*;
-    use crate::support::{Running, profiler, record_pid, run};
+    use crate::support::names::saver;
+    use crate::support::{Recorder, Recording, Running, profiler, record_pid, run};
+
+    /// By file and plain name, the share of samples in which each function is the innermost.
+    fn shares(leaves: impl Iterator<Item = (String, u64)>) -> (HashMap<String, f64>, f64) {
+        let mut sums = HashMap::<_, f64>::new();
+        leaves.for_each(|(leaf, count)| *sums.entry(leaf).or_default() += count as f64);
+        let total = sums.values().sum();
+        sums.values_mut().for_each(|sum| *sum /= total);
+        (sums, total)
+    }
+
+    #[test]
+    fn top_functions_of_django_agree_with_py_spy() {
+        let py_spy = &installed("py-spy")[0];
+        let folder = folder_with("sign_in.py", include_str!("../../programs/sign_in.py"));
+        let mut python = Command::new(py_spy.with_file_name("python3"));
+        let target = Running::ready(python.arg("sign_in.py").current_dir(&folder));
+        let (pid, ours) = (target.pid().to_string(), folder.path().join("ours.pb.gz"));
+        let recorder = Recorder::start(saver(&ours).args(["--pid", &pid]));
+        let theirs = folder.path().join("theirs");
+        let flags = "record --format=raw --full-filenames --rate=250 --duration=10 --pid";
+        run(Command::new(py_spy)
+            .args(flags.split(' '))
+            .args([&pid, "-o"])
+            .arg(&theirs));
+        drop(target);
+        let ours = Attached::read(&ours, recorder.wait_for_end());
+        let stacks = ours.in_module(MODULE);
+        stacks.assert_share(0.95, |stack| {
+            stack.is_whole() && stack.has("<module>")
+        });
+
+        let (our_shares, our_total) = shares(ours.profile.samples.iter().filter_map(|sample| {
+            let leaf = ours.frames_of(&sample.stack, MODULE).next()?;
+            let name = leaf.function.rsplit('.').next()?;
+            Some((
+                format!("{name} ({}", leaf.file.as_ref()?),
+                sample.weight.count,
+            ))
+        }));
+        let theirs = Recording::parse(&std::fs::read_to_string(theirs).unwrap());
+        let (their_shares, their_total) = shares(theirs.stacks.iter().filter_map(|stack| {
+            Some((stack.frames.last()?.rsplit_once(':')?.0.into(), stack.count))
+        }));
+        let mut top = Vec::from_iter(&our_shares);
+        top.sort_by(|a, b| b.1.total_cmp(a.1));
+        assert!(their_total > 500.0, "{their_total}");
+        for &(function, &ours) in &top[..10] {
+            let theirs = their_shares.get(function).copied().unwrap_or(0.0);
+            let error = (ours.max(theirs) * (1.0 / our_total + 1.0 / their_total)).sqrt();
+            let row = format!("{ours:.3} {theirs:.3} ±{error:.3} {function}");
+            println!("{row}");
+            assert!((ours - theirs).abs() < 0.02 + 5.0 * error, "{row}");
+        }
+    }
 
     #[test]
     fn too_deep_a_stack_keeps_its_leaf_end_and_is_marked() {
