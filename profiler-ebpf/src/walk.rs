@@ -1,7 +1,7 @@
 //! The shared step, over BPF's maps and helpers.
 
 use profiler_common::abi::table::{self, CodeKey, MappingEntry};
-use profiler_common::abi::{FrameAddress, MAX_USER_FRAMES, RuntimeFrame};
+use profiler_common::abi::{FrameAddress, MAX_STEPS, MAX_USER_FRAMES, RuntimeFrame};
 use profiler_common::runtime::{self, Heap, Kinds, RuntimeTrace};
 use profiler_common::unwind::{Ending, Memory, Registers, Rule, Tables, Trace};
 
@@ -49,7 +49,10 @@ pub fn run<const KINDS: Kinds>(
         runtime,
         walk,
     }
-    .repeat(MAX_USER_FRAMES as u32);
+    .repeat(match KINDS {
+        runtime::NONE => MAX_USER_FRAMES as u32,
+        _ => MAX_STEPS,
+    });
 }
 
 struct Steps<'a, const KINDS: Kinds> {

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use bytemuck::Zeroable;
-use profiler_common::abi::{Entry, FrameAddress, MAX_USER_FRAMES, RuntimeFrame, source};
+use profiler_common::abi::{Entry, FrameAddress, MAX_STEPS, RuntimeFrame, source};
 use profiler_common::runtime::{self, Heap, RuntimeTrace, State};
 use profiler_common::unwind::{Ending, Memory, Rule, Tables, Trace};
 use profiler_inspect::runtime::Target;
@@ -88,7 +88,7 @@ impl<'a> Finisher<'a> {
         if let (Ending::RulesNotLoaded, Some(resume)) = (by_kernel, &self.sample.resume) {
             let mut registers = resume.record.registers;
             let mut state = self.process.runtime.state().unwrap_or(State::zeroed());
-            let mut steps = (0..MAX_USER_FRAMES)
+            let mut steps = (0..MAX_STEPS)
                 .map(|_| state.step::<Native, { runtime::ALL }>(&mut registers, self));
             ending = steps
                 .find_map(Result::err)

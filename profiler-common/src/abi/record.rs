@@ -10,6 +10,8 @@ use crate::unwind::Registers;
 pub const MAX_USER_FRAMES: usize = 1024;
 /// Room for that many frames of a runtime and some native ones, within a per-CPU value's 32 KiB.
 pub const MAX_USER_WORDS: usize = 3 * MAX_USER_FRAMES + 384;
+/// For the machine's stack in a process with a runtime, whose frames may take several each.
+pub const MAX_STEPS: u32 = 4 * MAX_USER_FRAMES as u32;
 /// For finding a thread among an interpreter's, and then for the frames that it keeps apart.
 pub const MAX_STEPS_APART: u32 = 8192;
 /// The default of `kernel.perf_event_max_stack`.

@@ -8,6 +8,7 @@
 
 pub mod cpython;
 mod heap;
+pub mod hotspot;
 mod state;
 
 use bytemuck::Pod;
@@ -24,6 +25,7 @@ macro_rules! with_runtimes {
     ($then:ident) => {
         $then! {
             cpython::CPython,
+            hotspot::HotSpot,
         }
     };
 }
@@ -66,6 +68,12 @@ pub trait Runtime {
     ) -> Result<(), Ending> {
         Err(Ending::Root)
     }
+}
+
+/// Adds a word to the hash that is a frame's identity.
+#[inline(always)]
+fn mix(sum: u64, word: u64) -> u64 {
+    (sum.rotate_left(23) ^ word).wrapping_mul(0x9e37_79b9_7f4a_7c15)
 }
 
 /// Where a runtime's frames go.

@@ -227,8 +227,11 @@ fn programs(native_tests: &Path, arch: Arch) -> Result<PathBuf> {
     install::packages(&["dwz", "llvm", "mold", "xz-utils"])?;
     let folder = paths::target().join(format!("test-programs/{arch}"));
     fs_err::create_dir_all(&folder)?;
+    // The oldest, whose classes every JVM under test can load.
+    let java = runtimes::JAVA.install("11")?;
     let mut prebuild = Command::new(native_tests);
     prebuild
+        .env("JAVAC", java.with_file_name("javac"))
         .args(["--exact", "prebuild_programs"])
         .env("PROFILER_TEST_ARCH", arch.to_string())
         .env("PROFILER_TEST_PROGRAMS", &folder)

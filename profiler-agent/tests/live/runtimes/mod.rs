@@ -3,6 +3,7 @@
 //! Each test runs every version of its runtime that `PROFILER_TEST_RUNTIMES` lists.
 
 mod cpython;
+mod hotspot;
 mod perf_map;
 
 use std::io::Write;

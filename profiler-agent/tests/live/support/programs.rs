@@ -9,6 +9,7 @@
 //! | `CC`, `CXX` | the compiler, with `-O2 -fomit-frame-pointer` |
 //! | `CROSS` | the prefix of the toolchain's commands, as in `${CROSS}strip` |
 //! | `ARCH`, `GOARCH` | `x86_64` or `aarch64`, and Go's name for it |
+//! | `JAVAC` | the Java compiler, if `cargo xtask test` provides one |
 
 use std::env;
 use std::fs::{self, File};

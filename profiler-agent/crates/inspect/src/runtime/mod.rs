@@ -6,6 +6,7 @@
 //! length that it has not bounded.
 
 mod cpython;
+mod hotspot;
 mod target;
 
 use std::collections::BTreeMap;
