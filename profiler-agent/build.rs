@@ -6,7 +6,8 @@ use std::path::PathBuf;
 use prost::Message;
 
 /// Each set of descriptors, and its files.
-const SETS: [(&str, &[&str]); 2] = [
+const SETS: [(&str, &[&str]); 3] = [
+    ("otlp", &["otlp/export.proto"]),
     ("descriptors", &["profiler/v1/profiler.proto"]),
     (
         "pyroscope",

@@ -1,8 +1,8 @@
 //! The thread that moves the collector's samples into windows. It owns both, and others ask it.
 
 use std::io;
-use std::sync::Arc;
 use std::sync::mpsc::{self, Receiver, RecvTimeoutError, SyncSender};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant, SystemTime};
 
@@ -44,6 +44,20 @@ pub struct Usage {
 #[error("the collector is not answering")]
 pub struct Unavailable;
 
+/// The store, which the exporter reads without making the collector drain.
+#[derive(Clone)]
+pub struct SharedStore(Arc<Mutex<Store>>);
+
+impl SharedStore {
+    pub fn new(store: Store) -> Self {
+        Self(Mutex::new(store).into())
+    }
+
+    pub fn lock(&self) -> MutexGuard<'_, Store> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
 type Question = Box<dyn FnOnce(&mut Keeper) + Send>;
 
 /// A handle on the thread, which ends when the last handle is dropped or the collector fails.
@@ -57,7 +71,7 @@ pub struct History {
 impl History {
     pub fn start(
         collector: Collector,
-        store: Store,
+        store: SharedStore,
         series: CpuSeries,
     ) -> io::Result<(Self, JoinHandle<Result<()>>)> {
         let (questions, queue) = mpsc::sync_channel(QUEUE_LENGTH);
@@ -88,7 +102,7 @@ impl History {
 
     /// Every window, up to this moment.
     pub async fn snapshot(&self) -> Result<Snapshot, Unavailable> {
-        self.ask(|keeper| keeper.store.snapshot()).await
+        self.ask(|keeper| keeper.store.lock().snapshot()).await
     }
 
     /// The totals, up to this moment.
@@ -113,7 +127,7 @@ impl History {
 
 struct Keeper {
     collector: Collector,
-    store: Store,
+    store: SharedStore,
     series: CpuSeries,
     throttling: Throttling,
     lost: Weight,
@@ -124,7 +138,7 @@ impl Keeper {
         // Opening the store may have turned a journal into a block.
         sys::release_free_memory();
         let ended = self.serve(queue, beat);
-        self.store.close_windows()?;
+        self.store.lock().close_windows()?;
         ended
     }
 
@@ -152,16 +166,17 @@ impl Keeper {
     fn drain(&mut self) -> Result<i64> {
         let profiles = self.collector.drain()?;
         ensure!(self.collector.health().running, "the collector has stopped");
-        let (held, mut until) = (self.store.status().memory_bytes, 0);
+        let mut store = self.store.lock();
+        let (held, mut until) = (store.status().memory_bytes, 0);
         for profile in profiles {
-            self.store.append(&profile.profile_type, &profile)?;
+            store.append(&profile.profile_type, &profile)?;
             if profile.profile_type == ProfileType::CPU {
                 self.series.add(&profile);
                 self.lost += profile.lost;
             }
             until = profile.end_unix_nanos();
         }
-        if self.store.status().memory_bytes < held {
+        if store.status().memory_bytes < held {
             sys::release_free_memory();
         }
         Ok(until)
@@ -183,7 +198,7 @@ impl Keeper {
         Totals {
             health: self.collector.health(),
             lost: self.lost,
-            store: self.store.status(),
+            store: self.store.lock().status(),
         }
     }
 }

@@ -8,6 +8,7 @@ mod bpf;
 pub mod cli;
 pub mod collect;
 mod doctor;
+mod export;
 mod history;
 mod http;
 mod labels;

@@ -13,7 +13,8 @@ use super::config::Configured;
 use super::runtime::{self, StopSignals};
 use super::storage::StorageFlags;
 use crate::collect::{Collector, MAX_FREQUENCY, Measure, Scope, Settings};
-use crate::history::History;
+use crate::export::{ExportFlags, Exporter};
+use crate::history::{History, SharedStore};
 use crate::labels::LabelOptions;
 use crate::server::AccessFlags;
 use crate::symbolize::DebugOptions;
@@ -65,6 +66,9 @@ pub struct Flags {
 
     #[command(flatten)]
     storage: StorageFlags,
+
+    #[command(flatten)]
+    export: ExportFlags,
 
     /// The most services with series in /metrics: the others are summed as `other`
     #[arg(
@@ -136,13 +140,16 @@ impl Flags {
 pub fn run(args: Args) -> Result<ExitCode> {
     let flags = args.resolve()?;
     flags.access.check(flags.listen)?;
-    let keeper = runtime::block_on(async {
+    let backend = flags.export.backend()?;
+    let (keeper, exporter) = runtime::block_on(async {
         let mut stop = StopSignals::catch()?;
         let listener = server::listen(flags.listen).await?;
         // Before the token, so that a user without privileges hears of that and not of a file.
         let collector = Collector::start(flags.settings())?;
         let access = flags.access.open(&flags.data_dir)?;
-        let store = flags.storage.open(&flags.data_dir)?;
+        let store = SharedStore::new(flags.storage.open(&flags.data_dir)?);
+        let exporter = backend.map(|backend| Exporter::start(backend, store.clone()));
+        let exporter = exporter.transpose()?;
         let series = CpuSeries::new(flags.max_series.into(), flags.max_functions.into());
         let (history, keeper) = History::start(collector, store, series)?;
         let local = server::LocalSocket::bind(&flags.data_dir);
@@ -152,12 +159,15 @@ pub fn run(args: Args) -> Result<ExitCode> {
             served = server::serve(listener, local, history, access, &flags.data_dir) => served?,
             () = stop.received() => log::info!("Stopping"),
         }
-        Ok(keeper)
+        Ok((keeper, exporter))
     })?;
     // The runtime is gone, and with it every handle that kept this thread running.
     keeper
         .join()
         .map_err(|_| anyhow!("the history's thread panicked"))??;
+    if let Some(exporter) = exporter {
+        exporter.finish();
+    }
     Ok(ExitCode::SUCCESS)
 }
 

@@ -1,15 +1,13 @@
 //! Which agent a command asks, and how each end proves itself over TLS.
 
-use std::net::IpAddr;
 use std::os::unix::net::UnixStream;
 use std::path::PathBuf;
 
 use anyhow::{Context, Result, anyhow, ensure};
-use tonic::transport::{ClientTlsConfig, Endpoint, Identity, Uri};
+use tonic::transport::{ClientTlsConfig, Endpoint, Uri};
 
-use crate::text::TextFile;
 use crate::token::{self, DEFAULT_DATA_DIR, Token};
-use crate::{api, pem};
+use crate::{api, http};
 
 #[derive(clap::Args, Debug)]
 pub struct Destination {
@@ -85,10 +83,10 @@ impl Destination {
     }
 
     fn is_local(&self) -> bool {
-        self.server.as_ref().and_then(Uri::host).is_none_or(|host| {
-            let address = host.trim_matches(['[', ']']).parse::<IpAddr>();
-            host == "localhost" || address.is_ok_and(|ip| ip.is_loopback())
-        })
+        self.server
+            .as_ref()
+            .and_then(Uri::host)
+            .is_none_or(http::is_loopback)
     }
 
     /// A token crosses the network in the clear only if `http://` was spelled out.
@@ -112,18 +110,8 @@ impl Destination {
     }
 
     fn tls(&self) -> Result<ClientTlsConfig> {
-        let mut tls = match &self.ca_file {
-            Some(path) => {
-                ClientTlsConfig::new().trust_anchors(pem::roots(&TextFile::read(path)?)?.roots)
-            }
-            None => ClientTlsConfig::new().with_native_roots(),
-        };
-        if let Some((chain, key)) = self.cert_file.as_ref().zip(self.key_file.as_ref()) {
-            let (chain, key) = (TextFile::read(chain)?, TextFile::read(key)?);
-            // For its messages, which name the file at fault.
-            pem::identity(&chain, &key)?;
-            tls = tls.identity(Identity::from_pem(pem::tidy(&chain), pem::tidy(&key)));
-        }
+        let identity = self.cert_file.as_deref().zip(self.key_file.as_deref());
+        let tls = http::grpc_tls(self.ca_file.as_deref(), identity)?;
         Ok(match &self.server_name {
             Some(name) => tls.domain_name(name),
             None => tls,

@@ -7,7 +7,7 @@ mod config;
 mod destination;
 mod diff;
 mod doctor;
-mod duration;
+pub(crate) mod duration;
 mod input;
 pub mod output;
 mod progress;
@@ -101,6 +101,8 @@ pub fn main() -> ExitCode {
 fn start_logging(default_filter: &str) {
     let variables = env_logger::Env::new().filter_or("PROFILER_LOG", default_filter);
     env_logger::Builder::from_env(variables)
+        // Its traces spell out whole requests, with their secrets.
+        .filter_module("ureq_proto", log::LevelFilter::Off)
         .format(|out, record| match record.level() {
             Level::Error => writeln!(out, "error: {}", record.args()),
             Level::Warn => writeln!(out, "warning: {}", record.args()),

@@ -46,7 +46,8 @@ fn render(totals: &Totals, usage: &Usage, credentials_are_stale: bool) -> Result
         "version",
         [(env!("CARGO_PKG_VERSION"), 1.0)],
     )?;
-    TextEncoder::new().encode_to_string(&page.0.gather())
+    // The exporter, if there is one, keeps its own in the default registry.
+    TextEncoder::new().encode_to_string(&[page.0.gather(), prometheus::gather()].concat())
 }
 
 fn add_usage(page: &Page, usage: &Usage) -> Result<()> {

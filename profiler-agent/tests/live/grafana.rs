@@ -11,7 +11,7 @@ mod host_only {
     use flate2::write::GzEncoder;
     use serde_json::{Value, json};
 
-    use crate::support::agent::{Agent, integer};
+    use crate::support::agent::{Agent, integer, list};
     use crate::support::clients::client;
     use crate::support::{eventually, run};
 
@@ -22,10 +22,6 @@ mod host_only {
         agent.wait_for_samples();
         agent.settle();
         agent
-    }
-
-    fn list(value: &Value) -> &[Value] {
-        value.as_array().map_or(&[], |list| list)
     }
 
     /// The self and total value of each path, from nodes that come depth first.

@@ -10,6 +10,7 @@ mod comparing;
 mod debug_files;
 mod debuginfod;
 mod doctor;
+mod export;
 mod first_cases;
 mod gdb;
 mod go;

@@ -24,7 +24,9 @@ mod summary;
 pub use budget::{Budget, QueryError};
 pub use builder::ProfileBuilder;
 pub use filter::{FunctionPattern, PatternError, StackFilter};
-pub use history::{FORMAT_VERSION, Limits, OpenError, Snapshot, Status, Store};
+pub use history::{
+    Batch, Closed, Cursor, FORMAT_VERSION, Limits, OpenError, Snapshot, Status, Store,
+};
 pub use kind::CodeKind;
 pub use model::{
     Frame, Labels, Location, Module, Origin, Profile, ProfileType, Sample, Space, Tick, Weight,

@@ -181,3 +181,8 @@ pub fn integer(value: &Value) -> u64 {
         number => number.as_u64().unwrap(),
     }
 }
+
+/// An empty one is left out of protobuf's JSON.
+pub fn list(value: &Value) -> &[Value] {
+    value.as_array().map_or(&[], |list| list)
+}

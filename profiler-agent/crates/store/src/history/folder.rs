@@ -39,7 +39,7 @@ pub(super) struct HeadName {
 }
 
 impl HeadName {
-    fn parse(text: &str) -> Option<Self> {
+    pub fn parse(text: &str) -> Option<Self> {
         let (number, rest) = text.split_once('.')?;
         let (name, unit) = rest.split_once('.')?;
         Some(Self {

@@ -7,6 +7,7 @@
 
 mod block;
 mod catalog;
+mod cursor;
 mod dictionary;
 mod folder;
 mod head;
@@ -24,6 +25,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
+pub use cursor::{Batch, Closed, Cursor};
 pub use folder::{FORMAT_VERSION, OpenError};
 pub use snapshot::Snapshot;
 
@@ -107,6 +109,7 @@ pub struct Store {
     /// Journals of finished heads, with their sizes. Each stays until its block is on disk.
     journals: Vec<(HeadName, u64)>,
     next_number: u64,
+    appended_samples: u64,
     written_bytes: u64,
     problem: Option<String>,
 }
@@ -121,6 +124,7 @@ impl Store {
             heads: Vec::new(),
             journals: Vec::new(),
             next_number: 1,
+            appended_samples: 0,
             written_bytes: 0,
             problem,
         }
@@ -194,6 +198,7 @@ impl Store {
         let Growing { head, index, .. } = &mut self.heads[at];
         let end = start.saturating_add(WINDOW_NANOS);
         head.add(index, start..end, profile);
+        self.appended_samples += profile.total().count;
         if now >= end {
             head.close_window()?;
         }
@@ -327,11 +332,15 @@ impl Store {
 
     /// The present contents, for queries that must not hold up [`Self::append`].
     pub fn snapshot(&self) -> Snapshot {
+        Snapshot::new(self.parts())
+    }
+
+    /// Those of each type are in the order of writing.
+    fn parts(&self) -> Vec<Part> {
         let blocks = self.catalog.blocks().cloned().map(Part::Block);
         let heads = self.heads.iter();
-        let heads =
-            heads.map(|g| Part::Head(g.name.profile_type.clone(), Arc::new(g.head.clone())));
-        Snapshot::new(blocks.chain(heads).collect())
+        let heads = heads.map(|g| Part::Head(g.name.clone(), Arc::new(g.head.clone())));
+        blocks.chain(heads).collect()
     }
 
     pub fn status(&self) -> Status {

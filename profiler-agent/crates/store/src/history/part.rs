@@ -7,6 +7,7 @@ use std::sync::Arc;
 
 use super::block::Block;
 use super::dictionary::{Code, Keys};
+use super::folder::HeadName;
 use super::head::Head;
 use super::rows::{EntryRow, FrameRow, LEVELS, LocationRow, SampleRow, SlotRow, StackRow, table};
 use super::table::Table;
@@ -18,7 +19,7 @@ const ALL: usize = usize::MAX;
 #[derive(Clone, Debug)]
 pub(super) enum Part {
     Block(Arc<Block>),
-    Head(ProfileType, Arc<Head>),
+    Head(HeadName, Arc<Head>),
 }
 
 /// A slot, and where its samples are.
@@ -32,10 +33,22 @@ pub(super) struct Slot {
 }
 
 impl Part {
-    pub fn profile_type(&self) -> &ProfileType {
+    pub fn name(&self) -> &HeadName {
         match self {
-            Self::Block(block) => &block.name.head.profile_type,
-            Self::Head(profile_type, _) => profile_type,
+            Self::Block(block) => &block.name.head,
+            Self::Head(name, _) => name,
+        }
+    }
+
+    pub fn profile_type(&self) -> &ProfileType {
+        &self.name().profile_type
+    }
+
+    /// The end of its last window that takes no more samples, or a later time before the open one.
+    pub fn closed_until(&self) -> i64 {
+        match self {
+            Self::Head(_, head) if let Some((open, _)) = &head.open => open.start,
+            _ => self.range().end,
         }
     }
 

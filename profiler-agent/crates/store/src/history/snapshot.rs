@@ -7,6 +7,7 @@ use std::sync::Arc;
 
 use foldhash::HashMap;
 
+use super::folder::HeadName;
 use super::head::Head;
 use super::index::Index;
 use super::part::Part;
@@ -45,8 +46,12 @@ impl Snapshot {
         let range = range.start.min(start)..range.end.max(start + 1);
         let mut head = Head::default();
         head.add(&mut Index::default(), start..range.end, profile);
+        let name = HeadName {
+            number: 0,
+            profile_type: ProfileType::CPU,
+        };
         Self {
-            parts: vec![Part::Head(ProfileType::CPU, head.into())],
+            parts: vec![Part::Head(name, head.into())],
             fixed_range: Some(range),
         }
     }

@@ -1,5 +1,6 @@
 //! The store through its public interface. Random cases are seeded, and a failure names its seed.
 
+mod cursor;
 mod diff;
 mod faults;
 mod fixture;
