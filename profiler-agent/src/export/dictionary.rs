@@ -107,26 +107,15 @@ impl Dictionary {
     }
 
     pub fn location(&mut self, location: &Arc<Location>) -> i32 {
-        let kind = if location.space == Space::Kernel {
-            "kernel"
-        } else {
-            "native"
-        };
-        let mut attribute_indices = vec![self.attribute("profile.frame.type", text(kind))];
-        let origins = location.frames.iter().map(|frame| frame.origin);
-        match location.frames.split_last() {
-            None => {
-                attribute_indices.push(self.attribute("profiler.unnamed", Value::BoolValue(true)))
-            }
-            // What the protocol implies.
-            Some((last, inner))
-                if last.origin == Origin::Physical
-                    && inner.iter().all(|f| f.origin == Origin::Inlined) => {}
-            Some(_) => {
-                let origins = Vec::from_iter(origins.map(origin_name)).join(",");
-                attribute_indices.push(self.attribute("profiler.origins", text(&origins)));
-            }
-        }
+        let kind = self.attribute("profile.frame.type", text(frame_type(location)));
+        let unnamed = (location.frames.is_empty())
+            .then(|| self.attribute("profiler.unnamed", Value::BoolValue(true)));
+        let origins =
+            odd_origins(location).map(|all| self.attribute("profiler.origins", text(&all)));
+        let attribute_indices = [Some(kind), unnamed, origins]
+            .into_iter()
+            .flatten()
+            .collect();
         let entry = otlp::Location {
             mapping_index: self.mapping(&location.module),
             address: location.address,
@@ -177,10 +166,26 @@ impl Dictionary {
     }
 }
 
-fn origin_name(origin: Origin) -> &'static str {
-    match origin {
+fn frame_type(location: &Location) -> &'static str {
+    match (location.space, &*location.module.path) {
+        (Space::Kernel, _) => "kernel",
+        (_, "[python]") => "cpython",
+        (_, "[java]") => "jvm",
+        (_, "[javascript]") => "v8js",
+        _ => "native",
+    }
+}
+
+/// The origin of each frame, unless the last was called and the others inlined, as readers assume.
+fn odd_origins(location: &Location) -> Option<String> {
+    let (last, inner) = location.frames.split_last()?;
+    if last.origin == Origin::Physical && inner.iter().all(|f| f.origin == Origin::Inlined) {
+        return None;
+    }
+    let names = location.frames.iter().map(|frame| match frame.origin {
         Origin::Physical => "called",
         Origin::Inlined => "inlined",
         Origin::Restored => "tail_call",
-    }
+    });
+    Some(Vec::from_iter(names).join(","))
 }

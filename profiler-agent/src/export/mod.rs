@@ -27,6 +27,7 @@ use std::time::Duration;
 use anyhow::Result;
 
 pub use flags::ExportFlags;
+pub use shape::type_name;
 pub use transport::Backend;
 
 use crate::history::SharedStore;

@@ -140,15 +140,14 @@ impl Writer<'_> {
     }
 
     fn is_cpu(&self) -> bool {
-        self.batch.profile_type == ProfileType::CPU
+        self.profile.profile_type == ProfileType::CPU
     }
 
     fn header(&mut self, total: Weight) -> otlp::Profile {
         let (is_cpu, dictionary) = (self.is_cpu(), &mut self.dictionary);
-        let stored = &self.batch.profile_type;
-        // Pyroscope refuses a hyphen in the name of a type.
-        let own = dictionary.value_type(&stored.name().replace('-', "_"), stored.unit());
-        let (sample_type, period_type, period) = match stored.name() {
+        let stored = &self.profile.profile_type;
+        let own = dictionary.value_type(&shape::type_name(stored), stored.unit());
+        let (sample_type, period_type, period) = match stored {
             // Back ends multiply counts by the period, so it is the true mean and not the nominal.
             _ if is_cpu => {
                 let mean = (total.nanos + total.count / 2) / total.count.max(1);
@@ -158,7 +157,7 @@ impl Writer<'_> {
                     mean.max(1),
                 )
             }
-            "off_cpu" | "off-cpu" => (own, None, 0),
+            _ if *stored == ProfileType::OFF_CPU => (own, None, 0),
             // Pyroscope names any other type after its period's.
             _ => (own, Some(own), 1),
         };
@@ -184,14 +183,13 @@ impl Writer<'_> {
     /// in memory numbers its heads anew at each start.
     fn id(&self, resource: &otlp::Resource, samples: &[Sample]) -> Vec<u8> {
         let Batch {
-            profile_type,
             number,
             range,
             profile,
             ..
         } = self.batch;
         let mut hash = Context::new(&SHA256);
-        hash.update(profile_type.name().as_bytes());
+        hash.update(profile.profile_type.name().as_bytes());
         hash.update(&resource.encode_length_delimited_to_vec());
         let place = [*number, range.start as u64, range.end as u64, self.number];
         let contents = samples.iter().flat_map(|sample| {

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use profiler_store::{Labels, Profile, ProfileBuilder, label};
+use profiler_store::{Labels, Profile, ProfileBuilder, ProfileType, label};
 
 use super::dictionary::text;
 use super::otlp;
@@ -34,6 +34,11 @@ const ESSENTIAL: [&str; 13] = [
     label::NAMESPACE,
     label::WORKLOAD,
 ];
+
+/// Pyroscope refuses a hyphen in it.
+pub fn type_name(profile_type: &ProfileType) -> String {
+    profile_type.name().replace('-', "_")
+}
 
 /// The same weights, with the samples of each series together.
 pub fn by_series(profile: &Profile) -> Profile {

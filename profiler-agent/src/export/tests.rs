@@ -51,7 +51,6 @@ fn profile(stacks: u32, depth: u32, services: u32, name_bytes: usize) -> Profile
 
 fn batch(profile: Profile) -> Batch {
     Batch {
-        profile_type: ProfileType::CPU,
         number: 1,
         range: profile.start_unix_nanos..profile.end_unix_nanos(),
         profile,
@@ -137,12 +136,11 @@ fn series_has_few_labels_and_none_for_a_process_or_thread() {
 
 #[test]
 fn time_off_the_cpu_is_sent_as_it_is() {
-    let piece = pieces(&Batch {
-        profile_type: ProfileType::new("off-cpu", "nanoseconds").unwrap(),
-        ..batch(profile(1, 1, 1, 9))
-    })
-    .next()
-    .unwrap();
+    let batch = batch(Profile {
+        profile_type: ProfileType::OFF_CPU,
+        ..profile(1, 1, 1, 9)
+    });
+    let piece = pieces(&batch).next().unwrap();
     let sent = profiles(&piece).next().unwrap();
     let strings = &piece.request.dictionary.as_ref().unwrap().string_table;
     assert_eq!(

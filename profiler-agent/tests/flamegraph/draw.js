@@ -21,7 +21,9 @@ const bundle = await build({
   logLevel: "error",
 });
 
-const executablePath = execFileSync("sh", ["-c", "command -v chromium"], { encoding: "utf8" }).trim();
+const executablePath = execFileSync("sh", ["-c", "command -v chromium"], {
+  encoding: "utf8",
+}).trim();
 const browser = await chromium.launch({ executablePath });
 try {
   const page = await browser.newPage({ viewport: { width: 1400, height: 500 } });
@@ -33,7 +35,9 @@ try {
   // The page needs an origin, and nothing from the network.
   const body = '<!doctype html><main style="height: 480px; font-family: sans-serif"></main>';
   await page.route("**/*", (route) =>
-    route.request().isNavigationRequest() ? route.fulfill({ contentType: "text/html", body }) : route.abort(),
+    route.request().isNavigationRequest()
+      ? route.fulfill({ contentType: "text/html", body })
+      : route.abort(),
   );
   await page.goto("http://127.0.0.1/");
   await page.evaluate(() => {

@@ -6,7 +6,12 @@ import { createElement } from "react";
 import { createRoot } from "react-dom/client";
 
 window.draw = (rows) => {
-  const field = (name, type, config) => ({ name, type, config, values: rows.map((row) => row[name]) });
+  const field = (name, type, config) => ({
+    name,
+    type,
+    config,
+    values: rows.map((row) => row[name]),
+  });
   const data = createDataFrame({
     fields: [
       field("level", FieldType.number, {}),

@@ -185,6 +185,8 @@ mod host_only {
             .iter()
             .map(integer);
         assert!(timeline.sum::<u64>().abs_diff(total) < 100, "{single}");
+        let dot = page(format!("{render}&format=dot"));
+        assert!(dot.starts_with("digraph") && dot.contains("inner"), "{dot}");
         let double = json_page(format!(
             "/pyroscope/render-diff?leftQuery={CPU}%7B%7D&leftFrom={start}&leftUntil={start}\
              &rightQuery={CPU}%7Bprocess=%22chain%22%7D&rightFrom={start}"

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use profiler_store::format::encode_pprof;
+use profiler_store::format::{Format, encode_pprof};
 use profiler_store::{Location, Profile, ProfileBuilder, Sample, Space};
 use prost::Message;
 use tonic::Status;
@@ -29,10 +29,8 @@ pub fn message(request: &StacksRequest, context: &Context) -> Result<google::Pro
 
     let message = google::Profile::decode(&*encode_pprof(&profile));
     let mut message = message.map_err(|error| Status::internal(error.to_string()))?;
-    // The writer gives each sample its count and its weight.
-    let unwanted = usize::from(target.view.counts);
-    for sample in &mut message.sample {
-        sample.value.remove(unwanted);
+    for (written, sample) in message.sample.iter_mut().zip(&profile.samples) {
+        written.value = vec![target.view.value(sample.weight)];
     }
     let [_, texts @ ..] = target.view.parts;
     let first = message.string_table.len() as i64;
@@ -45,8 +43,13 @@ pub fn message(request: &StacksRequest, context: &Context) -> Result<google::Pro
     Ok(message)
 }
 
-pub fn dot(_: &StacksRequest, _: &Context) -> Result<String, Status> {
-    Err(Status::unimplemented("the format DOT is not supported"))
+/// Our own call graph, which chooses its nodes by itself.
+pub fn dot(request: &StacksRequest, context: &Context) -> Result<String, Status> {
+    let mut text = Vec::new();
+    if let Some(target) = Target::of(request, context)? {
+        Format::Dot.write(&merged(&target, None, context)?, &mut text)?;
+    }
+    Ok(String::from_utf8_lossy(&text).into())
 }
 
 fn merged(target: &Target, pgo: Option<GoPgo>, context: &Context) -> Result<Profile, Status> {
@@ -68,6 +71,7 @@ fn merged(target: &Target, pgo: Option<GoPgo>, context: &Context) -> Result<Prof
     });
     let coverage = coverage.map_err(failed)?;
     Ok(Profile {
+        profile_type: target.view.stored.clone(),
         start_unix_nanos: coverage.range.start,
         duration_nanos: coverage.observed_nanos,
         period_nanos: coverage.period_nanos,

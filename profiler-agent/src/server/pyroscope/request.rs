@@ -26,7 +26,7 @@ impl Target {
     /// `None` if the selector rules out the type.
     fn new(view: View, selector: &Selector, range: Range<i64>) -> Option<Self> {
         let selection = Selection {
-            profile_type: view.stored.clone(),
+            profile_type: view.stored.name().to_owned(),
             range,
             selector: selector.given(&view.labels())?,
             ..Selection::default()

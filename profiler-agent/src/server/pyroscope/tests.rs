@@ -278,8 +278,7 @@ fn point_sums_the_step_before_it_and_empty_steps_are_left_out() {
 #[test]
 fn new_profile_type_appears_with_its_own_labels() {
     let mut history = History::of(&[STACKS]);
-    let off_cpu = ProfileType::new("off_cpu", "nanoseconds").unwrap();
-    history.add(&off_cpu, 0, &[("idle;sleep", 7)]);
+    history.add(&ProfileType::OFF_CPU, 0, &[("idle;sleep", 7)]);
     let id = "off_cpu:off_cpu:nanoseconds::";
     let listed = history.ask(labels::profile_types).unwrap().profile_types;
     assert_eq!(listed.last().unwrap().id, id);

@@ -4,6 +4,7 @@ use profiler_store::{Labels, ProfileType, Weight, label};
 use tonic::Status;
 
 use crate::answer::{Context, invalid};
+use crate::export::type_name;
 
 pub const NAME_LABEL: &str = "__name__";
 /// A copy of `service_name`.
@@ -21,8 +22,7 @@ const PART_LABELS: [&str; 5] = [
 /// One of the two values of a stored type, as one of Pyroscope's types.
 #[derive(Clone, PartialEq)]
 pub struct View {
-    /// The name of the stored type.
-    pub stored: String,
+    pub stored: ProfileType,
     /// The name, the sample type and its unit, and the period's type and its unit.
     pub parts: [String; 5],
     /// Whether its values are numbers of samples.
@@ -35,9 +35,9 @@ impl View {
     }
 
     fn of(stored: &ProfileType) -> Vec<Self> {
-        let (name, unit) = (stored.name(), stored.unit());
+        let (name, unit) = (&*type_name(stored), stored.unit());
         let view = |parts: [&str; 5], counts| Self {
-            stored: name.to_owned(),
+            stored: stored.clone(),
             parts: parts.map(Into::into),
             counts,
         };

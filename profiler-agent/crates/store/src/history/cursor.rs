@@ -26,7 +26,6 @@ pub struct Closed {
 
 /// One window, or the roll-up that has replaced some.
 pub struct Batch {
-    pub profile_type: ProfileType,
     /// Of its head. With the type and the range, it tells this batch from all others of a store.
     pub number: u64,
     pub range: Range<i64>,
@@ -150,9 +149,9 @@ impl Cursor {
         let place = self.places.get(part.profile_type());
         let place = place.filter(|place| place.is_at(number, &range));
         Ok(Some(Batch {
-            profile_type: part.profile_type().clone(),
             number,
             profile: Profile {
+                profile_type: part.profile_type().clone(),
                 start_unix_nanos: range.start,
                 duration_nanos: coverage.observed_nanos,
                 period_nanos: coverage.period_nanos,
@@ -206,7 +205,8 @@ impl Cursor {
             range: batch.range.clone(),
             pieces_done,
         };
-        self.places.insert(batch.profile_type.clone(), place);
+        self.places
+            .insert(batch.profile.profile_type.clone(), place);
         self.save(false);
     }
 

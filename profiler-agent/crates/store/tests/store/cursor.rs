@@ -63,9 +63,8 @@ fn windows_come_once_through_crashes_and_jumps_of_the_clock() {
 fn open_window_waits_and_every_type_is_read() {
     let mut store = Store::in_memory(ROOMY, None);
     let mut cursor = store.cursor("test");
-    let off_cpu = ProfileType::new("off_cpu", "nanoseconds").unwrap();
     let waits = during(window(1), parse(&[("app;sleep", 5)]));
-    store.append(&off_cpu, &waits).unwrap();
+    store.append(&ProfileType::OFF_CPU, &waits).unwrap();
     fill(&mut store, [0]);
     let early = window(1).start..window(1).start + 1;
     let begun = during(early, parse(&[("app;main", 3)]));
