@@ -32,14 +32,22 @@ pub fn run() -> Result<()> {
             .current_dir(page)
             .run()
     })?;
-    stage("go vet on the checker of dashboards", || {
-        install::go()?;
-        let module = paths::root().join("profiler-agent/tests/dashboards");
-        install::tool("go")?
-            .args(["vet", "."])
-            .current_dir(module)
+    stage("eslint on the test of Grafana's panel", || {
+        install::tool("node")?
+            .args(["ui/node_modules/.bin/eslint", "--max-warnings=0"])
+            .args(["--config=ui/eslint.config.js", "tests/flamegraph"])
+            .current_dir(paths::root().join("profiler-agent"))
             .run()
     })?;
+    for module in ["dashboards", "clients"] {
+        stage(&format!("go vet on tests/{module}"), || {
+            install::go()?;
+            install::tool("go")?
+                .args(["vet", "./..."])
+                .current_dir(paths::root().join("profiler-agent/tests").join(module))
+                .run()
+        })?;
+    }
     for arch in Arch::ALL {
         stage(&format!("clippy on the {arch} BPF program"), || {
             cargo_for_bpf("clippy", arch)?.args(DENY_WARNINGS).run()

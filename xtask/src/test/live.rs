@@ -55,6 +55,7 @@ pub fn on_host(filters: &[String]) -> Result<()> {
     }
     let mut run = command_on_host(&tests, Versions::OldestAndNewest)?;
     run.args(selection).env("PROFILER_TEST_ARM64_OUT", recorded);
+    run.env("PROFILER_TEST_CLIENTS", clients()?);
     as_root(run).run()
 }
 
@@ -167,6 +168,7 @@ fn install_real_programs() -> Result<()> {
     ])?;
     install::cluster_programs()?;
     install::node_modules(&paths::root().join("profiler-agent/ui"))?;
+    install::node_modules(&paths::root().join("profiler-agent/tests/flamegraph"))?;
     // Either architecture's code is disassembled on either host.
     (Arch::one_or_all(None).into_iter()).try_for_each(cross::install_compilers)?;
     install::redis_server()?;
@@ -180,6 +182,20 @@ fn install_real_programs() -> Result<()> {
         "github.com/fullstorydev/grpcurl/cmd/grpcurl@v1.8.9",
     )?;
     install::go_program("buf", "github.com/bufbuild/buf/cmd/buf@v1.28.1")
+}
+
+/// Builds Grafana's client and the OpenTelemetry Collector's receiver, and returns their folder.
+fn clients() -> Result<PathBuf> {
+    install::go()?;
+    let folder = paths::target().join("test-clients");
+    fs_err::create_dir_all(&folder)?;
+    install::tool("go")?
+        .args(["build", "-o"])
+        .arg(&folder)
+        .arg("./...")
+        .current_dir(paths::root().join("profiler-agent/tests/clients"))
+        .run()?;
+    Ok(folder)
 }
 
 /// Naming no package gives dependencies the features of a plain `cargo test`, and so its artifacts.
