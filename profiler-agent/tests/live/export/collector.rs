@@ -87,12 +87,19 @@ impl Collector {
 
     /// Treats requests in this way from now on, and returns the first.
     pub fn meet(&self, mood: &str) -> Value {
+        self.meet_after(mood, || ()).0
+    }
+
+    /// The same, for a sender that `start` starts.
+    pub fn meet_after<T>(&self, mood: &str, start: impl FnOnce() -> T) -> (Value, T) {
         let before = self.requests().len();
         self.write("mood", mood);
-        patiently(&format!("a request to {mood}"), || {
+        let started = start();
+        let request = patiently(&format!("a request to {mood}"), || {
             let mut new = self.requests().into_iter().skip(before);
             new.find(|request| request["mood"] == mood)
-        })
+        });
+        (request, started)
     }
 
     /// The profiles that it has kept, with any repeats.

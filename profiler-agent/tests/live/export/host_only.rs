@@ -31,6 +31,11 @@ fn wait_for_metric(agent: &Agent, series: &str, least: f64) {
     });
 }
 
+fn kill(agent: Agent) -> TempDir {
+    drop(agent.process);
+    agent.folder
+}
+
 /// Sleeps most of the time, so that a long test costs little.
 fn light_load() -> Running {
     let script = "import time\nprint(flush=True)\nwhile True: sum(range(999999)); time.sleep(0.2)";
@@ -173,23 +178,14 @@ fn outage_and_kill_lose_nothing_that_was_stored(protocol: &'static str, number: 
     drop(receiver);
     wait_for_metric(&agent, FAILED, 1.0);
     assert!(value(&agent.metrics(), "profiler_export_lag_seconds") > 0.0);
-    let Agent {
-        process, folder, ..
-    } = agent;
-    drop(process);
+    let folder = kill(agent);
 
     // The next is killed while the back end holds its request.
-    collector.write("mood", "hang");
     let _receiver = collector.start(json!({}));
-    let agent = start(folder);
-    let held = collector.meet("hang");
-    let Agent {
-        process, folder, ..
-    } = agent;
-    drop(process);
+    let (held, agent) = collector.meet_after("hang", || start(folder));
+    let folder = kill(agent);
 
-    let agent = start(folder);
-    let again = collector.meet("accept");
+    let (again, agent) = collector.meet_after("accept", || start(folder));
     assert_eq!(again["profiles"], held["profiles"]);
     agent.wait_for_samples();
     agent.settle();
