@@ -97,9 +97,11 @@ pub fn select(
     let averages = request.aggregation() == TimeSeriesAggregationType::Average;
     // A window is what Pyroscope would call a profile.
     let mut windows = BTreeMap::new();
-    for (at, (observed, _)) in timeline.steps.iter().enumerate().filter(|_| averages) {
-        let count = *observed as f64 / WINDOW_NANOS as f64;
-        grid.spread(&during(at), count, &mut windows);
+    for (at, &(observed, _)) in timeline.steps.iter().enumerate() {
+        if averages && observed > 0 {
+            let count = observed as f64 / WINDOW_NANOS as f64;
+            grid.spread(&during(at), count, &mut windows);
+        }
     }
     let (mut all, mut bytes) = (Vec::new(), 0);
     for series in &timeline.series {
@@ -109,7 +111,7 @@ pub fn select(
         }
         let total: f64 = sums.values().sum();
         let points = sums.into_iter().map(|(point, sum)| types::Point {
-            value: sum / windows.get(&point).filter(|&&n| n > 0.0).unwrap_or(&1.0),
+            value: sum / windows.get(&point).unwrap_or(&1.0),
             timestamp: grid.time(point) / MILLISECOND,
         });
         let series = types::Series {
