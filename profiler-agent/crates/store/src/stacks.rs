@@ -114,7 +114,7 @@ impl Location {
         }
         let name = unnamed_call(&self.module.path, self.space, self.address);
         Arc::new(Self {
-            frames: Self::stand_in(&name).frames,
+            frames: vec![Frame::named(name.into())],
             ..Self::clone(self)
         })
     }
@@ -128,13 +128,7 @@ impl Location {
                 build_id: None,
             }),
             address: 0,
-            frames: vec![Frame {
-                function: name.into(),
-                file: None,
-                line: 0,
-                start_line: 0,
-                origin: Origin::Physical,
-            }],
+            frames: vec![Frame::named(name.into())],
         }
     }
 }
