@@ -21,9 +21,9 @@ const LICENCES: [&str; 3] = [
 ];
 
 pub struct Packages {
-    /// One folder, with `profiler` and the licences in it.
+    /// One folder, with `profiler`, the licences and the files for systemd in it.
     pub tarball: PathBuf,
-    /// Installs `/usr/bin/profiler`.
+    /// Installs `/usr/bin/profiler` and `profiler.service`.
     pub deb: PathBuf,
 }
 
@@ -43,6 +43,7 @@ fn tarball(arch: Arch, executable: &Path, out: &Path) -> Result<PathBuf> {
     let folder = scratch.path().join(&name);
     copy_into(&folder, &[executable.to_owned()])?;
     copy_into(&folder, &licences())?;
+    copy_into(&folder, &[paths::root().join("deploy/systemd")])?;
     set_modes(&folder)?;
     let tarball = out.join(format!("{name}.tar.gz"));
     Command::new("tar")
@@ -54,7 +55,7 @@ fn tarball(arch: Arch, executable: &Path, out: &Path) -> Result<PathBuf> {
     Ok(tarball)
 }
 
-fn deb(arch: Arch, executable: &Path, out: &Path) -> Result<PathBuf> {
+pub fn deb(arch: Arch, executable: &Path, out: &Path) -> Result<PathBuf> {
     let inputs = paths::root().join("deploy/debian");
     let scratch = paths::scratch()?;
     let tree = scratch.path();
@@ -62,13 +63,25 @@ fn deb(arch: Arch, executable: &Path, out: &Path) -> Result<PathBuf> {
     copy_into(&tree.join("usr/bin"), &[executable.to_owned()])?;
     copy_into(&docs, &licences())?;
     copy_into(&docs, &[inputs.join("copyright")])?;
+    for (folder, file) in [
+        ("etc/profiler", "profiler.toml"),
+        ("usr/lib/systemd/system", "profiler.service"),
+        (
+            "usr/lib/systemd/system/profiler.service.d",
+            "sys-admin.conf",
+        ),
+    ] {
+        let file = paths::root().join("deploy/systemd").join(file);
+        copy_into(&tree.join(folder), &[file])?;
+    }
 
     let kib = fs::metadata(executable)?.len().div_ceil(1024);
     let control = fs::read_to_string(inputs.join("control"))?
         .replace("@VERSION@", VERSION)
         .replace("@ARCHITECTURE@", arch.debian_name())
         .replace("@KIB@", &kib.to_string());
-    fs::create_dir(tree.join("DEBIAN"))?;
+    let for_dpkg = ["conffiles", "postinst", "postrm", "prerm"].map(|name| inputs.join(name));
+    copy_into(&tree.join("DEBIAN"), &for_dpkg)?;
     fs::write(tree.join("DEBIAN/control"), control)?;
     set_modes(tree)?;
 

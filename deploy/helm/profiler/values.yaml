@@ -42,6 +42,19 @@ tls:
   # A Secret with ca.crt. Clients then need a certificate that it signed.
   clientCaSecretName: ""
 
+# Pushing profiles to an OTLP back end.
+export:
+  # As in https://collector.monitoring:4318. Without it, nothing is pushed.
+  url: ""
+  # http or grpc
+  protocol: http
+  # A Secret with the key `headers`, which has a header on each line.
+  headersSecretName: ""
+  # A Secret with ca.crt, if no public authority has signed the back end's certificate.
+  caSecretName: ""
+  # A Secret with tls.crt and tls.key, for a back end that asks for a certificate.
+  certSecretName: ""
+
 # Debian's and Ubuntu's kernels ask for SYS_ADMIN while kernel.perf_event_paranoid is above 2, which
 # is their default. On other nodes turn this off, for BPF, PERFMON and CHECKPOINT_RESTORE instead.
 sysAdmin: true

@@ -45,6 +45,7 @@ const RUNTIME_PACKAGES: &[&str] = &[
 const SERVER_PACKAGES: &[&str] = &[
     "busybox-static",
     "coreutils",
+    "curl",
     "dash",
     "dpkg",
     "init-system-helpers",

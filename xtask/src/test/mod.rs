@@ -1,5 +1,6 @@
 //! The test suites, and the order in which they run.
 
+mod deploy;
 mod dist;
 mod live;
 
@@ -40,6 +41,8 @@ pub enum Suite {
         /// Run only the tests whose names, after `runtimes::`, start with one of these
         filters: Vec<String>,
     },
+    /// Run the systemd unit and the Helm chart's pod in QEMU, and check the Compose file
+    Deploy(deploy::Options),
     /// Profile a program with each form in which users get the profiler
     Dist,
 }
@@ -63,6 +66,7 @@ pub fn run(suite: Option<Suite>) -> Result<()> {
         filters: Vec::new(),
     }
     .run()?;
+    Suite::Deploy(deploy::Options::default()).run()?;
     Suite::Dist.run()
 }
 
@@ -84,6 +88,7 @@ impl Suite {
             Self::Runtimes { filters } => {
                 stage("tests of every runtime", || live::every_runtime(&filters))
             }
+            Self::Deploy(options) => stage("deployment checks", || deploy::run(options)),
             Self::Dist => stage("distribution checks", dist::run),
         }
     }

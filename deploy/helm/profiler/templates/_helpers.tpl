@@ -22,7 +22,7 @@ labels:
 {{- end }}
 
 {{- define "profiler.tokenSecret" -}}
-{{ .Values.tokens.existingSecret | default (include "profiler.name" .) | quote }}
+{{ .Values.tokens.existingSecret | default (include "profiler.name" .) }}
 {{- end }}
 
 {{- define "profiler.probe" -}}

@@ -1,6 +1,12 @@
 {{- $tls := .Values.tls }}
+{{- $export := .Values.export }}
 {{- if and $tls.clientCaSecretName (not $tls.secretName) }}
 {{- fail "tls.clientCaSecretName needs tls.secretName" }}
+{{- end }}
+{{- /* Secrets by the name of their folder in /etc/profiler. Those without a name are left out. */}}
+{{- $secrets := dict "tokens" (include "profiler.tokenSecret" .) "tls" $tls.secretName "clients" $tls.clientCaSecretName }}
+{{- if $export.url }}
+{{- $secrets = merge $secrets (dict "export-headers" $export.headersSecretName "export-ca" $export.caSecretName "export-cert" $export.certSecretName) }}
 {{- end }}
 {{- $repository := required "set image.repository to where you pushed the image that deploy/Dockerfile builds" .Values.image.repository }}
 apiVersion: apps/v1
@@ -63,6 +69,20 @@ spec:
             {{- if $tls.clientCaSecretName }}
             - --tls-client-ca=/etc/profiler/clients/ca.crt
             {{- end }}
+            {{- if $export.url }}
+            - {{ print "--export-url=" $export.url | quote }}
+            - --export-protocol={{ $export.protocol }}
+            {{- if $export.headersSecretName }}
+            - --export-headers-file=/etc/profiler/export-headers/headers
+            {{- end }}
+            {{- if $export.caSecretName }}
+            - --export-ca-file=/etc/profiler/export-ca/ca.crt
+            {{- end }}
+            {{- if $export.certSecretName }}
+            - --export-cert-file=/etc/profiler/export-cert/tls.crt
+            - --export-key-file=/etc/profiler/export-cert/tls.key
+            {{- end }}
+            {{- end }}
             {{- range .Values.podLabelKeys }}
             - {{ print "--pod-label=" . | quote }}
             {{- end }}
@@ -122,18 +142,12 @@ spec:
           volumeMounts:
             - name: history
               mountPath: /var/lib/profiler
-            - name: tokens
-              mountPath: /etc/profiler/tokens
-              readOnly: true
-            {{- if $tls.secretName }}
-            - name: tls
-              mountPath: /etc/profiler/tls
+            {{- range $folder, $secret := $secrets }}
+            {{- if $secret }}
+            - name: {{ $folder }}
+              mountPath: /etc/profiler/{{ $folder }}
               readOnly: true
             {{- end }}
-            {{- if $tls.clientCaSecretName }}
-            - name: clients
-              mountPath: /etc/profiler/clients
-              readOnly: true
             {{- end }}
             {{- with .Values.extraVolumeMounts }}
             {{- toYaml . | nindent 12 }}
@@ -143,21 +157,18 @@ spec:
           hostPath:
             path: {{ .Values.history.hostPath | default (printf "/var/lib/profiler-pods/%s/%s" .Release.Namespace .Release.Name) | quote }}
             type: DirectoryOrCreate
-        - name: tokens
+        {{- range $folder, $secret := $secrets }}
+        {{- if $secret }}
+        - name: {{ $folder }}
           secret:
-            secretName: {{ include "profiler.tokenSecret" . }}
+            secretName: {{ quote $secret }}
+            # 0400
             defaultMode: 256
-        {{- with $tls.secretName }}
-        - name: tls
-          secret:
-            secretName: {{ quote . }}
-            defaultMode: 256
-        {{- end }}
-        {{- with $tls.clientCaSecretName }}
-        - name: clients
-          secret:
-            secretName: {{ quote . }}
+            {{- if has $folder (list "clients" "export-ca") }}
+            # An authority's Secret may hold its key too.
             items: [{ key: ca.crt, path: ca.crt }]
+            {{- end }}
+        {{- end }}
         {{- end }}
         {{- with .Values.extraVolumes }}
         {{- toYaml . | nindent 8 }}

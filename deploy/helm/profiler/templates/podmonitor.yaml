@@ -19,7 +19,7 @@ spec:
       interval: {{ .Values.podMonitor.interval }}
       authorization:
         credentials:
-          name: {{ include "profiler.tokenSecret" . }}
+          name: {{ include "profiler.tokenSecret" . | quote }}
           key: metrics
       {{- if .Values.tls.secretName }}
       {{- if not .Values.podMonitor.tlsConfig }}

@@ -45,7 +45,7 @@ pub enum Event {
 #[serde(default)]
 #[error("it answered {code}: {}", message.escape_debug())]
 pub struct Status {
-    pub code: u16,
+    code: u16,
     message: String,
 }
 

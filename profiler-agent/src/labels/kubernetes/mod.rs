@@ -18,7 +18,7 @@ pub use options::KubernetesOptions;
 
 use super::cgroup::Container;
 use super::{Answer, Source};
-use api::{Api, Event, Status};
+use api::{Api, Event};
 use options::Settings;
 use pod::Pod;
 use table::Table;
@@ -31,8 +31,6 @@ const RETRIES: ExponentialBuilder = ExponentialBuilder::new()
     .without_max_times();
 /// A watch that ends sooner was cut short.
 const STEADY: Duration = Duration::from_secs(30);
-/// The server no longer has the changes since the version that was asked for.
-const GONE: u16 = 410;
 
 pub struct Kubernetes(Arc<Table>);
 
@@ -76,9 +74,7 @@ impl Watcher {
         let mut delays = RETRIES.build();
         while self.table.strong_count() > 0 {
             let started = Instant::now();
-            if let Err(error) = self.follow()
-                && (error.downcast_ref()).is_none_or(|status: &Status| status.code != GONE)
-            {
+            if let Err(error) = self.follow() {
                 let api = &self.settings.api;
                 let news = format!("new pods lack labels until {api} can be watched: {error:#}");
                 tell(&mut self.news, log::Level::Warn, news);
@@ -90,8 +86,9 @@ impl Watcher {
         }
     }
 
-    /// Lists the pods and follows their changes. After any trouble, a new list is the one way back
-    /// that always works, even if etcd was restored.
+    /// Lists the pods, and follows their changes until a watch breaks. That is routine: a server
+    /// restarts, or answers 410 because it no longer has the changes that were asked for. A new
+    /// list is the one way back that always works, even if etcd was restored.
     fn follow(&mut self) -> Result<()> {
         let api = Api::new(&self.settings)?;
         let mut version = self.list(&api)?;
@@ -104,7 +101,13 @@ impl Watcher {
                 let Some(table) = self.table.upgrade() else {
                     return Ok(());
                 };
-                version = self.apply(event?, &table)?;
+                match self.apply(event, &table) {
+                    Ok(latest) => version = latest,
+                    Err(error) => {
+                        log::debug!("the watch of pods has ended: {error:#}");
+                        return Ok(());
+                    }
+                }
             }
             if started.elapsed() < STEADY {
                 return Ok(());
@@ -123,8 +126,8 @@ impl Watcher {
         Ok(list.metadata.resource_version)
     }
 
-    fn apply(&self, event: Event, table: &Table) -> Result<String> {
-        let pod = match event {
+    fn apply(&self, event: serde_json::Result<Event>, table: &Table) -> Result<String> {
+        let pod = match event? {
             Event::Added(pod) | Event::Modified(pod) => {
                 self.put(&pod, table);
                 pod

@@ -187,6 +187,7 @@ fn an_upgrade_keeps_the_tokens(cluster: &Cluster) {
     let options = "sysAdmin=false,tls.secretName=tls,tls.clientCaSecretName=clients,\
                    podMonitor.tlsConfig.serverName=profiler,podMonitor.labels.release=prometheus,\
                    podLabels.team=ops,priorityClassName=system-node-critical,\
+                   export.url=https://127.0.0.1:4318,export.caSecretName=clients,\
                    image.pullSecrets={registry},extraArgs={--label=cluster=eu}";
     helm(cluster, options).unwrap();
     assert_eq!(tokens(), before);
