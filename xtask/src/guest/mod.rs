@@ -145,8 +145,9 @@ impl Guest {
 
     fn qemu(&self, folder: &Path) -> Command {
         let (machine, cpu, kernel_flags) = match self.arch {
-            // Without the last flag, a busy host makes the guest give up its vDSO clock.
-            Arch::X86_64 => ("q35", "max", "console=ttyS0 tsc=reliable"),
+            // Without the last two flags, a busy host makes the guest give up its vDSO clock, or
+            // panic as it boots because its timer seems dead.
+            Arch::X86_64 => ("q35", "max", "console=ttyS0 tsc=reliable no_timer_check"),
             // The architected algorithm for signing pointers is very slow to emulate.
             Arch::Aarch64 => ("virt", "max,pauth-impdef=on", "console=ttyAMA0"),
         };

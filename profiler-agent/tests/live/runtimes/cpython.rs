@@ -146,9 +146,7 @@ mod host_only {
         drop(target);
         let ours = Attached::read(&ours, recorder.wait_for_end());
         let stacks = ours.in_module(MODULE);
-        stacks.assert_share(0.95, |stack| {
-            stack.is_whole() && stack.has("<module>")
-        });
+        stacks.assert_share(0.95, |stack| stack.is_whole() && stack.has("<module>"));
 
         let (our_shares, our_total) = shares(ours.profile.samples.iter().filter_map(|sample| {
             let leaf = ours.frames_of(&sample.stack, MODULE).next()?;
