@@ -16,19 +16,22 @@ use crate::support::{Running, eventually};
 
 /// A cgroup that may use a third of a core, in whichever version has the CPU controller.
 fn limited_pod() -> Tree {
-    let (root, file) = match Path::new("/sys/fs/cgroup/cpu/cpu.cfs_quota_us").exists() {
-        true => ("/sys/fs/cgroup/cpu", "cpu.cfs_quota_us"),
-        false => ("/sys/fs/cgroup", "cpu.max"),
+    let version_1 = Path::new("/sys/fs/cgroup/cpu/cpu.cfs_quota_us").exists();
+    let (root, quota, weight) = match version_1 {
+        true => ("/sys/fs/cgroup/cpu", "cpu.cfs_quota_us", "cpu.shares"),
+        false => ("/sys/fs/cgroup", "cpu.max", "cpu.weight"),
     };
     let pod = Tree(
         TempDir::with_prefix_in("profiler-test-", root)
             .unwrap()
             .keep(),
     );
-    if !pod.0.join(file).exists() {
+    if !pod.0.join(quota).exists() {
         fs::write("/sys/fs/cgroup/cgroup.subtree_control", "+cpu").unwrap();
     }
-    fs::write(pod.0.join(file), "33000").unwrap();
+    fs::write(pod.0.join(quota), "33000").unwrap();
+    // On a busy machine it would otherwise get too little time to reach its limit.
+    fs::write(pod.0.join(weight), "10000").unwrap();
     pod
 }
 
