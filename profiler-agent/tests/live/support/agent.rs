@@ -44,7 +44,8 @@ impl Agent {
                 "--pid",
                 &target.pid().to_string(),
             ])
-            .args(["--frequency", &frequency().to_string(), "--data-dir"])
+            .env("PROFILER_FREQUENCY", frequency().to_string())
+            .arg("--data-dir")
             .arg(folder.path().join("data"))
             .env_remove("PROFILER_LOG")
             .stderr(File::create(&log).unwrap());

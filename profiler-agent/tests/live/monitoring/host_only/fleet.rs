@@ -1,6 +1,7 @@
 //! The dashboards and alerts, against a real Prometheus and two real agents.
 
 use std::fs;
+use std::net::TcpListener;
 use std::path::Path;
 use std::process::Command;
 use std::time::SystemTime;
@@ -35,6 +36,8 @@ struct Fleet {
     /// Its stacks are too deep to be whole.
     deep: Agent,
     prometheus: Prometheus,
+    /// It never answers, so the exports lag.
+    _back_end: TcpListener,
     folder: TempDir,
     started: u64,
 }
@@ -49,11 +52,15 @@ impl Fleet {
         for name in ["query-token", "metrics-token"] {
             fs::write(path.join(name), name.repeat(2)).unwrap();
         }
+        let back_end = TcpListener::bind("127.0.0.1:0").unwrap();
+        let export = format!("--export-url=http://{}", back_end.local_addr().unwrap());
         let agent = |target| {
             let flags = "--tls-cert agent.crt --tls-key agent.key --tls-client-ca ca.crt \
                          --query-token-file query-token --metrics-token-file metrics-token";
             Agent::start_on(target, TempDir::new().unwrap(), |command| {
                 command.args(flags.split(' ')).current_dir(path);
+                // At more, a debug build would be too busy with deep stacks to be scraped in time.
+                command.args(["--frequency=97", &export]);
             })
         };
         let shifting = agent(phases_in(&pods[0], HOUR_SECONDS, 1));
@@ -62,6 +69,7 @@ impl Fleet {
             prometheus: Prometheus::start(path, &[&shifting.address, &deep.address]),
             shifting,
             deep,
+            _back_end: back_end,
             folder,
             started: unix_seconds(),
         }
