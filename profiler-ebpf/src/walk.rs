@@ -2,8 +2,8 @@
 
 use profiler_common::abi::table::{self, CodeKey, MappingEntry};
 use profiler_common::abi::{FrameAddress, MAX_STEPS, MAX_USER_FRAMES, RuntimeFrame};
-use profiler_common::runtime::{self, Heap, Kinds, RuntimeTrace};
-use profiler_common::unwind::{Ending, Memory, Registers, Rule, Tables, Trace};
+use profiler_common::runtime::{self, Heap, Kinds, Region, Regions, RuntimeTrace};
+use profiler_common::unwind::{Ending, Memory, Registers, Rule, Tables, Trace, form};
 
 use crate::Native;
 use crate::kernel::{Loop, mix, read_user};
@@ -119,6 +119,25 @@ impl Tables for Walk<'_> {
             }
         }
         Ok(Rule::from_words(state.mapping.rule))
+    }
+}
+
+impl Regions for Walk<'_> {
+    #[inline(always)]
+    fn region(&mut self, address: u64) -> Region {
+        let state = &mut *self.state;
+        if !state.mapping.covers(address) && !enter_mapping(state, address) {
+            // What was found is not to be used for the next rule either.
+            state.mapping.end = state.mapping.start;
+            return Region::default();
+        }
+        let mapping = &state.mapping;
+        Region {
+            start: mapping.start,
+            bytes: mapping.end.wrapping_sub(mapping.start),
+            is_generated: mapping.key_bias == 0
+                && Rule::from_words(mapping.rule).form == form::FRAME_POINTER,
+        }
     }
 }
 

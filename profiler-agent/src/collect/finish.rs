@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use bytemuck::Zeroable;
 use profiler_common::abi::{Entry, FrameAddress, MAX_STEPS, RuntimeFrame, source};
-use profiler_common::runtime::{self, Heap, RuntimeTrace, State};
+use profiler_common::runtime::{self, Heap, Region, Regions, RuntimeTrace, State};
 use profiler_common::unwind::{Ending, Memory, Rule, Tables, Trace};
 use profiler_inspect::runtime::Target;
 
@@ -295,7 +295,20 @@ impl RuntimeTrace for Finisher<'_> {
     }
 }
 
+impl Regions for Finisher<'_> {
+    fn region(&mut self, address: u64) -> Region {
+        let entered = self.enter(address).ok().and(self.current.as_ref());
+        entered.map_or_else(Region::default, |(mapping, module)| Region {
+            start: mapping.addresses.start,
+            bytes: mapping.addresses.end - mapping.addresses.start,
+            is_generated: module.is_generated(),
+        })
+    }
+}
+
 impl Heap for Finisher<'_> {
+    const IS_LATE: bool = true;
+
     fn load_bytes(&mut self, address: u64, into: &mut [u8]) -> Option<()> {
         self.process.runtime.target()?.load_bytes(address, into)
     }

@@ -156,7 +156,11 @@ impl AddressSpace {
     /// `exec` maps the program first, unless the loader was run with the program as its argument.
     fn note(&mut self, mapping: &Mapping) {
         let source = &mapping.source;
-        if self.runtime_library.is_none() && source.may_hold_runtime() {
+        // V8 maps a part of its library a second time, which may be at a lower address.
+        let bytes = |mapping: &Mapping| mapping.addresses.end - mapping.addresses.start;
+        let is_better =
+            |known: &Mapping| known.source.inode == source.inode && bytes(known) < bytes(mapping);
+        if self.runtime_library.as_ref().is_none_or(is_better) && source.may_hold_runtime() {
             self.runtime_library = Some(mapping.clone());
         }
         if self.executable.is_none() && source.is_file() {

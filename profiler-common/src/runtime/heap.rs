@@ -4,6 +4,9 @@ use bytemuck::Pod;
 
 /// All of a process's memory, as it is now. In the agent, that is later than the sample.
 pub trait Heap {
+    /// Whether what the sample's stack points to may have moved since.
+    const IS_LATE: bool = false;
+
     fn load_bytes(&mut self, address: u64, into: &mut [u8]) -> Option<()>;
 
     /// In BPF, the value lands on a stack of 512 bytes: keep it small.
@@ -18,4 +21,18 @@ pub trait Heap {
     fn field<T: Pod>(&mut self, object: u64, offset: u16) -> Option<T> {
         self.load(object.wrapping_add(offset.into()))
     }
+}
+
+/// An executable mapping.
+#[derive(Clone, Copy, Default)]
+pub struct Region {
+    pub start: u64,
+    pub bytes: u64,
+    /// Whether its code is in no ELF file.
+    pub is_generated: bool,
+}
+
+pub trait Regions {
+    /// Empty if `address` is not known to be code.
+    fn region(&mut self, address: u64) -> Region;
 }

@@ -10,10 +10,11 @@ pub mod cpython;
 mod heap;
 pub mod hotspot;
 mod state;
+pub mod v8;
 
 use bytemuck::Pod;
 
-pub use heap::Heap;
+pub use heap::{Heap, Region, Regions};
 pub use state::{Cursor, LAYOUT_WORDS, State, Thread};
 
 use crate::abi::RuntimeFrame;
@@ -26,6 +27,7 @@ macro_rules! with_runtimes {
         $then! {
             cpython::CPython,
             hotspot::HotSpot,
+            v8::V8,
         }
     };
 }
@@ -44,13 +46,24 @@ pub trait Runtime {
         false
     }
 
+    /// As [`Self::owns`], for code that the runtime may have mapped anywhere, any number of times.
+    #[inline(always)]
+    fn owns_copy(
+        _layout: &Self::Layout,
+        _cursor: &mut Cursor,
+        _address: u64,
+        _walk: &mut (impl Regions + Heap),
+    ) -> bool {
+        false
+    }
+
     /// Records the frame that `registers` describe, and turns them into its caller's.
     #[inline(always)]
     fn step<A: Arch>(
         _layout: &Self::Layout,
         _cursor: &mut Cursor,
         _registers: &mut Registers,
-        _walk: &mut (impl Memory + Trace + Heap + RuntimeTrace),
+        _walk: &mut (impl Memory + Trace + Heap + RuntimeTrace + Regions),
     ) -> Result<(), Ending> {
         Err(Ending::BadRuntimeFrame)
     }

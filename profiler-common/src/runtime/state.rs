@@ -2,7 +2,7 @@
 
 use bytemuck::{Pod, Zeroable};
 
-use super::{Heap, Kind, Kinds, Runtime, RuntimeTrace};
+use super::{Heap, Kind, Kinds, Regions, Runtime, RuntimeTrace};
 use crate::unwind::{self, Arch, Ending, Memory, Registers, Tables, Trace, form};
 
 pub const LAYOUT_WORDS: usize = 48;
@@ -39,10 +39,19 @@ macro_rules! dispatch {
     ($($module:ident::$runtime:ident,)*) => {
         impl State {
             #[inline(always)]
-            fn owns<const KINDS: Kinds>(&self, address: u64) -> bool {
-                $(self.is::<KINDS>(Kind::$runtime)
-                    && layout_of::<super::$module::$runtime>(&self.layout)
-                        .is_some_and(|layout| super::$module::$runtime::owns(layout, address)))||*
+            fn owns<const KINDS: Kinds>(
+                &mut self,
+                address: u64,
+                walk: &mut (impl Regions + Heap),
+            ) -> bool {
+                $(if self.is::<KINDS>(Kind::$runtime)
+                    && let Some(layout) = layout_of::<super::$module::$runtime>(&self.layout)
+                {
+                    let cursor = &mut self.cursor;
+                    return super::$module::$runtime::owns(layout, address)
+                        || super::$module::$runtime::owns_copy(layout, cursor, address, walk);
+                })*
+                false
             }
 
             #[inline(always)]
@@ -60,7 +69,7 @@ macro_rules! dispatch {
             fn step_runtime<A: Arch, const KINDS: Kinds>(
                 &mut self,
                 registers: &mut Registers,
-                walk: &mut (impl Memory + Trace + Heap + RuntimeTrace),
+                walk: &mut (impl Memory + Trace + Heap + RuntimeTrace + Regions),
             ) -> Result<(), Ending> {
                 $(if self.is::<KINDS>(Kind::$runtime)
                     && let Some(layout) = layout_of::<super::$module::$runtime>(&self.layout)
@@ -104,11 +113,11 @@ impl State {
     pub fn step<A: Arch, const KINDS: Kinds>(
         &mut self,
         registers: &mut Registers,
-        walk: &mut (impl Memory + Tables + Trace + Heap + RuntimeTrace),
+        walk: &mut (impl Memory + Tables + Trace + Heap + RuntimeTrace + Regions),
     ) -> Result<(), u8> {
         let code = |ending: Ending| ending as u8;
         let address = registers.frame::<A>().address();
-        if !self.owns::<KINDS>(address) {
+        if !self.owns::<KINDS>(address, walk) {
             let rule = walk.rule(address).map_err(code)?;
             if rule.form != form::FRAME_POINTER || !self.owns_generated_code::<KINDS>() {
                 unwind::follow::<A>(&rule, registers, walk)?;

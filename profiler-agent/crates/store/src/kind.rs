@@ -57,6 +57,7 @@ impl CodeKind {
         } else if starts(module, &RUNTIME_MODULES)
             || matches!(module, "node" | "nodejs" | "python" | "java")
             || starts(&call.name, &GO_RUNTIME)
+            || module == "[javascript]" && call.name.starts_with("Builtins_")
         {
             Self::Runtime
         } else if call.module.is_system()

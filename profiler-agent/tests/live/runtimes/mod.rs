@@ -5,6 +5,7 @@
 mod cpython;
 mod hotspot;
 mod perf_map;
+mod v8;
 
 use std::io::Write;
 use std::path::{Path, PathBuf};

@@ -14,7 +14,7 @@ mod threads;
 
 use bytemuck::{Pod, Zeroable};
 
-use super::{Cursor, Heap, Runtime, RuntimeTrace, Thread};
+use super::{Cursor, Heap, Runtime, RuntimeTrace, Thread, mix};
 use crate::abi::{MAX_USER_FRAMES, RuntimeFrame};
 use crate::unwind::Ending;
 
@@ -172,8 +172,6 @@ fn describe(layout: &Layout, frame: u64, heap: &mut impl Heap) -> Option<Runtime
 /// the allocator hands out the same ones again: their contents are needed.
 #[inline(always)]
 pub fn identify(layout: &Layout, code: u64, heap: &mut impl Heap) -> Option<u64> {
-    let mix =
-        |sum: u64, word: u64| (sum.rotate_left(23) ^ word).wrapping_mul(0x9e37_79b9_7f4a_7c15);
     let name: u64 = heap.field(code, layout.code_name)?;
     if layout.code_version != 0 {
         let version: u32 = heap.field(code, layout.code_version)?;

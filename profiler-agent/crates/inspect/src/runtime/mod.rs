@@ -8,6 +8,7 @@
 mod cpython;
 mod hotspot;
 mod target;
+mod v8;
 
 use std::collections::BTreeMap;
 
