@@ -66,7 +66,7 @@ mod tests {
             let share = |sum: u64| sum as f64 / events as f64;
             assert!((share(sums[0] + sums[1]) - 1.0).abs() < 0.02, "{sums:?}");
             assert!((share(sums[1]) - 0.25).abs() < 0.05, "{sums:?}");
-            let epochs = (events * nanos_apart >> EPOCH_BITS) + 1;
+            let epochs = ((events * nanos_apart) >> EPOCH_BITS) + 1;
             assert!(samples < 256 * (epochs + 10), "{samples}");
         }
     }

@@ -7,7 +7,7 @@ mod host_only {
 
     use tempfile::TempDir;
 
-    use crate::support::agent::{Agent, value};
+    use crate::support::agent::{Agent, scratch, value};
     use crate::support::programs::program;
     use crate::support::{Running, eventually, profiler, profiler_path, run};
 
@@ -17,7 +17,7 @@ mod host_only {
 
     /// An agent with at least so many samples, and no more to come.
     fn settled_agent(arguments: &[&str], samples: f64) -> Agent {
-        let agent = Agent::start_on(workload(arguments), TempDir::new().unwrap(), |_| {});
+        let agent = Agent::start_on(workload(arguments), scratch(), |_| {});
         eventually("samples", || {
             (value(&agent.metrics(), "profiler_samples_total") >= samples).then_some(())
         });

@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 use tempfile::TempDir;
 
 use super::collector::{Collector, count, patiently};
-use crate::support::agent::{Agent, integer, list, value};
+use crate::support::agent::{Agent, integer, list, scratch, value};
 use crate::support::certificates::{authority, issue};
 use crate::support::programs::program;
 use crate::support::{Running, run};
@@ -85,23 +85,19 @@ fn stacks_arrive_over_mutual_tls_and_secrets_stay_out_of_the_log(protocol: &'sta
     target
         .args([program("deep.c"), stripped])
         .stdin(Stdio::piped());
-    let mut agent = Agent::start_on(
-        Running::ready(&mut target),
-        TempDir::new().unwrap(),
-        |agent| {
-            collector.aim(agent, "https");
-            agent
-                .current_dir(folder)
-                .env("PROFILER_LOG", "trace")
-                .args([
-                    "--export-ca-file=ca.crt",
-                    "--export-cert-file=agent.crt",
-                    "--export-key-file=agent.key",
-                    "--export-headers-file=headers",
-                    "--storage=memory",
-                ]);
-        },
-    );
+    let mut agent = Agent::start_on(Running::ready(&mut target), scratch(), |agent| {
+        collector.aim(agent, "https");
+        agent
+            .current_dir(folder)
+            .env("PROFILER_LOG", "trace")
+            .args([
+                "--export-ca-file=ca.crt",
+                "--export-cert-file=agent.crt",
+                "--export-key-file=agent.key",
+                "--export-headers-file=headers",
+                "--storage=memory",
+            ]);
+    });
     // Closing its input sets it going.
     assert!(agent.target.0.wait().unwrap().success());
     let first = patiently("a request", || collector.requests().pop());
@@ -173,7 +169,7 @@ fn outage_and_kill_lose_nothing_that_was_stored(protocol: &'static str, number: 
     let start =
         |folder| Agent::start_on(light_load(), folder, |agent| collector.aim(agent, "http"));
     let receiver = collector.start(json!({}));
-    let agent = start(TempDir::new().unwrap());
+    let agent = start(scratch());
     wait_for_metric(&agent, SENT, 1.0);
     drop(receiver);
     wait_for_metric(&agent, FAILED, 1.0);
@@ -213,7 +209,7 @@ fn back_end_that_is_slow_hangs_and_refuses_costs_only_what_it_rejects(
     let collector = Collector::new(protocol, &format!("127.0.72.{number}"));
     collector.write("mood", "hang");
     let _receiver = collector.start(json!({}));
-    let agent = Agent::start_on(light_load(), TempDir::new().unwrap(), |agent| {
+    let agent = Agent::start_on(light_load(), scratch(), |agent| {
         collector.aim(agent, "http");
         agent.arg("--export-timeout=4s");
     });

@@ -9,6 +9,7 @@ use serde_json::Value;
 use tempfile::TempDir;
 
 use super::{Agent, complaint, value};
+use crate::support::agent::scratch;
 use crate::support::{Running, eventually, profiler, run};
 
 impl Agent {
@@ -129,7 +130,7 @@ fn torn_block_costs_only_itself_and_a_newer_format_is_left_alone() {
 
 #[test]
 fn memory_storage_writes_no_history() {
-    let agent = Agent::start_in(TempDir::new().unwrap(), |command| {
+    let agent = Agent::start_in(scratch(), |command| {
         command.args(["--storage", "memory"]);
     });
     let (folder, samples) = agent.stop_counted();
@@ -142,7 +143,7 @@ mod host_only {
 
     #[test]
     fn last_tenth_of_a_disk_is_left_and_nothing_is_lost_once_there_is_room() {
-        let folder = TempDir::new().unwrap();
+        let folder = scratch();
         let mount_point = folder.path().join("disk");
         fs::create_dir(&mount_point).unwrap();
         let script = r#"mount -t tmpfs -o size=4m none "$0" && echo ready && exec sleep 600"#;

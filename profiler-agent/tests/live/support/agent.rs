@@ -25,7 +25,7 @@ pub struct Agent {
 impl Agent {
     /// On a program that burns CPU in `main > outer > inner`.
     pub fn start() -> Self {
-        Self::start_in(TempDir::new().unwrap(), |_| {})
+        Self::start_in(scratch(), |_| {})
     }
 
     pub fn start_in(folder: TempDir, adjust: impl FnOnce(&mut Command)) -> Self {
@@ -186,4 +186,10 @@ pub fn integer(value: &Value) -> u64 {
 /// An empty one is left out of protobuf's JSON.
 pub fn list(value: &Value) -> &[Value] {
     value.as_array().map_or(&[], |list| list)
+}
+
+/// A folder in memory. An agent writes no history to a disk that is nine tenths full, as this one
+/// may be.
+pub fn scratch() -> TempDir {
+    TempDir::new_in("/dev/shm").unwrap()
 }

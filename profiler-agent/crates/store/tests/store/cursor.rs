@@ -32,7 +32,7 @@ fn singles(windows: impl IntoIterator<Item = i64>) -> Vec<(i64, u64)> {
 fn windows_come_once_through_crashes_and_jumps_of_the_clock() {
     for seed in 0..8 {
         let mut random = fastrand::Rng::with_seed(seed);
-        let folder = tempfile::tempdir().unwrap();
+        let folder = crate::stores::scratch();
         let mut store = open(&folder, ROOMY, 0);
         let mut cursor = store.cursor("test");
         let (mut now, mut written, mut seen) = (0, Vec::new(), Vec::new());
@@ -76,7 +76,7 @@ fn open_window_waits_and_every_type_is_read() {
 
 #[test]
 fn half_read_window_is_the_same_after_its_head_became_a_block() {
-    let folder = tempfile::tempdir().unwrap();
+    let folder = crate::stores::scratch();
     let mut store = open(&folder, ROOMY, 0);
     let mut cursor = store.cursor("test");
     let stacks = [("b;main;x", 2), ("a;main;y;z", 7), ("b;other", 1)];
@@ -95,7 +95,7 @@ fn half_read_window_is_the_same_after_its_head_became_a_block() {
 
 #[test]
 fn new_cursor_skips_the_past_and_a_damaged_one_loses_nothing() {
-    let folder = tempfile::tempdir().unwrap();
+    let folder = crate::stores::scratch();
     fill(&mut open(&folder, ROOMY, 0), 0..2);
     let mut store = open(&folder, ROOMY, 2);
     let mut cursor = store.cursor("test");
@@ -113,7 +113,7 @@ fn new_cursor_skips_the_past_and_a_damaged_one_loses_nothing() {
 
 #[test]
 fn history_that_was_deleted_does_not_hide_what_follows() {
-    let folder = tempfile::tempdir().unwrap();
+    let folder = crate::stores::scratch();
     let mut store = open(&folder, ROOMY, 0);
     let mut cursor = store.cursor("test");
     fill(&mut store, [9]);
@@ -141,7 +141,7 @@ fn what_retention_takes_first_is_counted() {
 
 #[test]
 fn roll_ups_stand_in_for_windows_and_nothing_counts_twice() {
-    let folder = tempfile::tempdir().unwrap();
+    let folder = crate::stores::scratch();
     let mut store = open(&folder, ROOMY, 0);
     let mut cursor = store.cursor("test");
     fill(&mut store, 0..90);

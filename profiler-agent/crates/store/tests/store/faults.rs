@@ -19,7 +19,7 @@ fn journal(folder: impl AsRef<Path>) -> PathBuf {
 
 #[test]
 fn journal_cut_anywhere_keeps_each_whole_window_once() {
-    let folder = tempfile::tempdir().unwrap();
+    let folder = crate::stores::scratch();
     let mut store = open(&folder, ROOMY, 0);
     let ends = [0, 1, 2].map(|number| {
         fill(&mut store, [number]);
@@ -41,7 +41,7 @@ fn journal_cut_anywhere_keeps_each_whole_window_once() {
 
 #[test]
 fn crash_while_a_journal_becomes_a_block_counts_it_once() {
-    let folder = tempfile::tempdir().unwrap();
+    let folder = crate::stores::scratch();
     fill(&mut open(&folder, ROOMY, 0), 0..5);
     let (path, bytes) = (journal(&folder), fs::read(journal(&folder)).unwrap());
     drop(open(&folder, ROOMY, 5));
@@ -62,7 +62,7 @@ fn crash_while_a_journal_becomes_a_block_counts_it_once() {
 
 #[test]
 fn damage_to_any_file_costs_only_its_block_and_is_stated() {
-    let folder = tempfile::tempdir().unwrap();
+    let folder = crate::stores::scratch();
     fill(&mut open(&folder, ROOMY, 0), [0, 1, 30, 31, HOUR, HOUR + 1]);
     drop(open(&folder, ROOMY, HOUR + 2));
     let first_block = files(&folder)[0].parent().unwrap().to_owned();
@@ -103,7 +103,7 @@ fn damage_to_any_file_costs_only_its_block_and_is_stated() {
 
 #[test]
 fn folder_has_one_user_at_a_time() {
-    let folder = tempfile::tempdir().unwrap();
+    let folder = crate::stores::scratch();
     let mut first = open(&folder, ROOMY, 0);
     fill(&mut first, 0..2);
     let before = files(&folder);
@@ -114,7 +114,7 @@ fn folder_has_one_user_at_a_time() {
 
 #[test]
 fn newer_format_is_refused_and_untouched() {
-    let folder = tempfile::tempdir().unwrap();
+    let folder = crate::stores::scratch();
     fill(&mut open(&folder, ROOMY, 0), 0..2);
     fs::write(folder.path().join("version"), "99\n").unwrap();
     fs::write(folder.path().join(".draft-of-theirs"), "").unwrap();
@@ -129,7 +129,7 @@ fn newer_format_is_refused_and_untouched() {
 
 #[test]
 fn failed_writes_are_made_good_when_they_can_be() {
-    let parent = tempfile::tempdir().unwrap();
+    let parent = crate::stores::scratch();
     let (folder, away) = (parent.path().join("history"), parent.path().join("away"));
     let mut store = open(&folder, ROOMY, 0);
     fill(&mut store, 0..2);
@@ -147,7 +147,7 @@ fn failed_writes_are_made_good_when_they_can_be() {
 
 #[test]
 fn files_are_private() {
-    let parent = tempfile::tempdir().unwrap();
+    let parent = crate::stores::scratch();
     let folder = parent.path().join("history");
     fill(&mut open(&folder, ROOMY, 0), [0, HOUR]);
     let mode = |path: &Path| fs::metadata(path).unwrap().permissions().mode() & 0o777;

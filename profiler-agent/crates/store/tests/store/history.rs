@@ -17,7 +17,7 @@ fn every_query_equals_a_naive_sum_across_heads_blocks_roll_ups_and_restarts() {
     for seed in 0..8 {
         println!("seed {seed}");
         let mut rng = Rng::with_seed(seed);
-        let (folder, on_disk) = (tempfile::tempdir().unwrap(), seed % 4 != 0);
+        let (folder, on_disk) = (crate::stores::scratch(), seed % 4 != 0);
         let limits = Limits {
             head_bytes: [20_000, 1 << 30][rng.usize(..2)],
             ..ROOMY
@@ -74,7 +74,7 @@ fn every_query_equals_a_naive_sum_across_heads_blocks_roll_ups_and_restarts() {
 
 #[test]
 fn tables_longer_than_a_row_group_are_read_from_any_row() {
-    let folder = tempfile::tempdir().unwrap();
+    let folder = crate::stores::scratch();
     let mut store = open(&folder, ROOMY, 0);
     let profiles = [0, 1, 2].map(|number| {
         let stacks = Vec::from_iter((0..5000).map(|n| format!("app;main;f{}", n + 2000 * number)));
@@ -106,7 +106,7 @@ fn snapshot_does_not_see_later_samples() {
 
 #[test]
 fn profile_types_are_kept_apart() {
-    let folder = tempfile::tempdir().unwrap();
+    let folder = crate::stores::scratch();
     let faults = ProfileType::new("page-faults", "bytes").unwrap();
     let mut store = open(&folder, ROOMY, 0);
     fill(&mut store, 0..3);

@@ -19,7 +19,7 @@ const TEN_MINUTES: Limits = Limits {
 
 #[test]
 fn windows_stay_for_their_age_and_little_longer() {
-    let folder = tempfile::tempdir().unwrap();
+    let folder = crate::stores::scratch();
     let mut store = open(&folder, TEN_MINUTES, 0);
     for number in 0..200 {
         fill(&mut store, [number]);
@@ -36,7 +36,7 @@ fn windows_stay_for_their_age_and_little_longer() {
 #[test]
 fn clock_that_jumps_and_returns_costs_nothing() {
     for jump in [400 * DAY, -400 * DAY] {
-        let folder = tempfile::tempdir().unwrap();
+        let folder = crate::stores::scratch();
         let mut store = open(&folder, ROOMY, 0);
         fill(&mut store, (0..3).chain(jump..jump + 100).chain(3..6));
         assert_eq!(samples(&store), 106);
@@ -53,7 +53,7 @@ fn clock_that_jumps_and_returns_costs_nothing() {
 #[test]
 fn clock_that_is_wrong_at_the_start_has_ten_minutes_to_be_set() {
     for (set_after, kept) in [(50, 3), (70, 0)] {
-        let folder = tempfile::tempdir().unwrap();
+        let folder = crate::stores::scratch();
         fill(&mut open(&folder, ROOMY, 0), 0..3);
         let mut store = open(&folder, ROOMY, 400 * DAY);
         fill(
@@ -73,7 +73,7 @@ fn old_data_is_coarsened_before_it_is_deleted_and_sums_stay_exact() {
     let stacks = Vec::from_iter((0..300).map(|n| format!("app;main;f{n}")));
     let template = parse(&Vec::from_iter(stacks.iter().map(|stack| (&**stack, 1))));
     for (on_disk, limit) in [(true, LIMIT), (false, LIMIT / 2)] {
-        let folder = tempfile::tempdir().unwrap();
+        let folder = crate::stores::scratch();
         let limits = Limits {
             disk_bytes: limit,
             memory_bytes: limit,
@@ -131,7 +131,7 @@ fn old_data_is_coarsened_before_it_is_deleted_and_sums_stay_exact() {
 
 #[test]
 fn query_can_read_what_retention_drops_under_it() {
-    let folder = tempfile::tempdir().unwrap();
+    let folder = crate::stores::scratch();
     let mut store = open(&folder, TEN_MINUTES, 0);
     fill(&mut store, 0..20);
     let (snapshot, first) = (store.snapshot(), files(&folder).remove(0));

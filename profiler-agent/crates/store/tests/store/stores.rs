@@ -81,11 +81,16 @@ pub fn files(folder: impl AsRef<Path>) -> Vec<PathBuf> {
 }
 
 pub fn copy(from: impl AsRef<Path>) -> tempfile::TempDir {
-    let to = tempfile::tempdir().unwrap();
+    let to = scratch();
     for file in files(&from) {
         let target = to.path().join(file.strip_prefix(&from).unwrap());
         fs::create_dir_all(target.parent().unwrap()).unwrap();
         fs::copy(file, target).unwrap();
     }
     to
+}
+
+/// A folder in memory. A store writes nothing to a disk that is nine tenths full, as this one may be.
+pub fn scratch() -> tempfile::TempDir {
+    tempfile::tempdir_in("/dev/shm").unwrap()
 }

@@ -13,7 +13,7 @@ use super::dashboards;
 use super::prometheus::{HOUR_SECONDS, Prometheus};
 use crate::labels::Tree;
 use crate::monitoring::{limited_pod, phases_in};
-use crate::support::agent::Agent;
+use crate::support::agent::{Agent, scratch};
 use crate::support::certificates::{authority, issue};
 use crate::support::{eventually, run};
 
@@ -57,7 +57,7 @@ impl Fleet {
         let agent = |target| {
             let flags = "--tls-cert agent.crt --tls-key agent.key --tls-client-ca ca.crt \
                          --query-token-file query-token --metrics-token-file metrics-token";
-            Agent::start_on(target, TempDir::new().unwrap(), |command| {
+            Agent::start_on(target, scratch(), |command| {
                 command.args(flags.split(' ')).current_dir(path);
                 // At more, a debug build would be too busy with deep stacks to be scraped in time.
                 command.args(["--frequency=97", &export]);
