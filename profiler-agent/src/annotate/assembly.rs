@@ -5,7 +5,7 @@ use std::io::Write;
 
 use anyhow::{Result, ensure};
 use foldhash::HashMap;
-use profiler_store::format::printable;
+use profiler_store::format::{printable, shorten};
 use profiler_store::query::tally;
 use profiler_store::{Frame, Module};
 
@@ -13,6 +13,8 @@ use super::function::{Described, Function};
 use super::source::place;
 use super::{Annotator, SKID, has_machine_code, shares};
 use crate::symbolize::{Binary, Build};
+
+const INLINED_NAME_COLUMNS: usize = 60;
 
 impl Annotator<'_> {
     pub(super) fn write_assembly(&mut self, function: &Function, out: &mut Vec<u8>) -> Result<()> {
@@ -92,7 +94,7 @@ impl Annotator<'_> {
         let name = Module::name_of(frame.file.as_deref().unwrap_or_default());
         let mut quote = format!("{}:{}", printable(name), frame.line);
         if frame.function != function.name {
-            quote += &format!(" ({:.60})", printable(&frame.function));
+            quote += &format!(" ({})", shorten(&frame.function, INLINED_NAME_COLUMNS));
         }
         format!("{quote}  {}", text.trim()).trim_end().to_owned()
     }

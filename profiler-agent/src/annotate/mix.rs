@@ -11,13 +11,14 @@ use std::sync::Arc;
 use anyhow::{Result, ensure};
 use foldhash::HashMap;
 use profiler_inspect::Class;
-use profiler_store::format::{origin_note, printable};
+use profiler_store::format::{origin_note, printable, shorten};
 use profiler_store::{Frame, Location, Module, Weight};
 
 use super::function::full_name;
 use super::{Annotator, SKID, has_machine_code, percent};
 
 const MAX_FUNCTIONS: usize = 20;
+const NAME_COLUMNS: usize = 100;
 
 /// The code whose mix is given line by line. What is inlined into a line belongs to it.
 #[derive(Clone, Debug, PartialEq)]
@@ -175,8 +176,8 @@ fn row_of(location: &Location, subject: Option<&Subject>) -> Option<Row> {
         let text = match location.frames.is_empty() {
             true => format!("(no name) in {module}"),
             false => format!(
-                "{:.120}{} in {module}",
-                printable(&call.name),
+                "{}{} in {module}",
+                shorten(&call.name, NAME_COLUMNS),
                 origin_note(&call)
             ),
         };

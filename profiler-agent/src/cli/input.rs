@@ -2,7 +2,7 @@
 
 use std::fs::File;
 use std::io::{self, Read};
-use std::ops::ControlFlow;
+use std::ops::{ControlFlow, Range};
 use std::path::Path;
 
 use anyhow::{Context as _, Result, anyhow, ensure};
@@ -111,6 +111,16 @@ impl InputArgs {
 
     /// At least the samples of `selection`, with the best names.
     pub async fn load(&self, file: Option<&Path>, selection: &api::Selection) -> Result<Snapshot> {
+        let (profile, range) = self.fetch(file, selection).await?;
+        Ok(Snapshot::of(&profile, range))
+    }
+
+    /// The same as a plain profile, with the range that it covers.
+    pub async fn fetch(
+        &self,
+        file: Option<&Path>,
+        selection: &api::Selection,
+    ) -> Result<(Profile, Range<i64>)> {
         let (profile, range) = if let Some(path) = file {
             let profile = read(path).with_context(|| format!("cannot read {}", path.display()))?;
             let range = profile.start_unix_nanos..profile.end_unix_nanos();
@@ -133,7 +143,7 @@ impl InputArgs {
             downloads.show(&progress);
             ControlFlow::Continue(())
         })?;
-        Ok(Snapshot::of(&profile, range))
+        Ok((profile, range))
     }
 }
 

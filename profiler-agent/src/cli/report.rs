@@ -12,7 +12,7 @@ use super::code::CodeArgs;
 use super::input::{Input, InputArgs, select};
 use super::output::{OutputArgs, print};
 use super::runtime;
-use super::show::{ends, write_coverage};
+use super::show::write_coverage;
 use super::top::View;
 
 #[derive(clap::Args, Debug)]
@@ -55,16 +55,19 @@ pub fn run(args: Args) -> Result<ExitCode> {
             args.input.refuse_range()?;
         }
         let selection = args.input.selection()?;
-        let loaded = args.input.load(args.file.as_deref(), &selection).await?;
-        let (mut profile, coverage) = select(&loaded, selection)?;
-        drop(loaded);
+        let (mut profile, range) = args.input.fetch(args.file.as_deref(), &selection).await?;
+        let mut coverage = None;
+        // Indexing a large file takes longer than any report, and selecting all of it needs none.
+        if args.file.is_none() || selection != Default::default() {
+            let loaded = Snapshot::of(&std::mem::take(&mut profile), range.clone());
+            (profile, coverage) = select(&loaded, selection)?;
+        }
         // After the selection, so that `--focus malloc` finds the own code that allocates.
         if args.own_code {
             profile = profile.own_code();
         }
         if is_view {
-            let [start, end] = ends(&coverage.unwrap_or_default());
-            let folded = Input::Local(Snapshot::of(&profile, start..end));
+            let folded = Input::Local(Snapshot::of(&profile, range));
             return Ok(print(
                 &args.view.page(&folded, Default::default(), None).await?,
             )?);

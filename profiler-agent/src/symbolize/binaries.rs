@@ -6,6 +6,7 @@ use std::sync::Arc;
 use std::time::SystemTime;
 
 use anyhow::{Result, bail, ensure};
+use foldhash::HashMap;
 use profiler_inspect::Disassembled;
 use profiler_store::format::printable;
 use profiler_store::{Frame, Location, Module, Origin};
@@ -42,7 +43,8 @@ pub struct Build {
 pub struct Binaries {
     client: Client,
     root: File,
-    next_key: ModuleKey,
+    /// Of the modules that have been opened.
+    keys: HashMap<Arc<Module>, ModuleKey>,
 }
 
 /// A module whose file has been found.
@@ -62,7 +64,7 @@ impl Binaries {
         Ok(Self {
             client: Client::new(Worker::start()?, &options)?,
             root: File::open(root)?,
-            next_key: 0,
+            keys: HashMap::default(),
         })
     }
 
@@ -82,10 +84,11 @@ impl Binaries {
                 root: None,
             })
         });
-        self.next_key += 1;
+        let unused = self.keys.len() as ModuleKey;
+        let key = *self.keys.entry(module.clone()).or_insert(unused);
         let mut binary = Binary {
             client: &mut self.client,
-            key: self.next_key,
+            key,
             module,
             file: file.and_then(Result::ok),
         };
@@ -105,7 +108,9 @@ impl Binaries {
                     binary.agrees_with(locations),
                     "{path} has changed since it was profiled"
                 );
-                log::warn!("{path} has no build ID: only its names and lines could be checked");
+                if key == unused {
+                    log::warn!("{path} has no build ID: only its names and lines could be checked");
+                }
             }
         }
         Ok(binary)

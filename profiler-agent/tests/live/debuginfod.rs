@@ -107,6 +107,20 @@ fn server_is_asked_once_whether_it_has_the_file_or_not() {
 }
 
 #[test]
+fn debug_file_from_a_server_gives_a_stripped_programs_instructions_their_lines() {
+    let saved = Saved::record();
+    let server = Mock::start(|| file_response("plain.debug"));
+    let mut command = crate::support::profiler();
+    command.arg("report").arg(saved.at("profile.pb.gz"));
+    command.args(["--disassemble=checksum", "--debuginfod", &server.url]);
+    let listing = run(command.arg("--debuginfod-cache").arg(saved.at("cache")));
+    assert!(
+        listing.contains("inlined in parse") && listing.contains("debug_files.c:"),
+        "{listing}"
+    );
+}
+
+#[test]
 fn bad_answers_cost_only_the_names_and_are_not_kept() {
     let saved = Saved::record();
     let elsewhere = Mock::start(|| file_response("plain.debug"));

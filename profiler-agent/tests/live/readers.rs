@@ -216,8 +216,8 @@ mod host_only {
             run(agent
                 .client("report")
                 .arg("-o")
-                .arg(folder.join("cpu.pprof")));
-            (read(&folder.join("cpu.pprof")).total().count >= 1000).then_some(())
+                .arg(folder.join("default.pgo")));
+            (read(&folder.join("default.pgo")).total().count >= 1000).then_some(())
         });
         agent.target.signal("STOP");
         let source = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/programs/guided.go");
@@ -229,7 +229,7 @@ mod host_only {
             assert!(output.status.success(), "{remarks}");
             remarks
         };
-        let (plain, guided) = (remarks("-pgo=off"), remarks("-pgo=cpu.pprof"));
+        let (plain, guided) = (remarks("-pgo=off"), remarks("-pgo=default.pgo"));
         for decision in DECISIONS {
             assert!(!plain.contains(decision), "{plain}");
             assert!(guided.contains(decision), "no {decision:?} in\n{guided}");
@@ -239,7 +239,9 @@ mod host_only {
             .client("report")
             .args(["--source=scramble", "--disassemble=scramble"]));
         assert!(
-            listing.contains("func scramble(") && listing.contains("INSTRUCTION"),
+            listing.contains("func scramble(")
+                && listing.contains("INSTRUCTION")
+                && listing.contains("build 0123456789ab"),
             "{listing}"
         );
     }

@@ -1,6 +1,6 @@
 // Hot calls that Go's compiler improves only with a profile. It runs until it is killed.
 //
-// build: go build -ldflags='-s -w' -o guided $SRC
+// build: go build -ldflags='-s -w -B 0x0123456789abcdef' -o guided $SRC
 package main
 
 type shape interface{ area(uint64) uint64 }

@@ -1,6 +1,6 @@
 //! What the agent must know of a file before it asks for rules or names.
 
-use object::read::elf::{FileHeader, ProgramHeader};
+use object::read::elf::{FileHeader, NoteIterator, ProgramHeader, SectionHeader};
 use object::{FileKind, LittleEndian, elf};
 use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::Xxh3;
@@ -12,6 +12,7 @@ use crate::runtime::{self, Detection};
 /// Of a large file, only this much of each end goes into its identity.
 const HASHED_END_BYTES: usize = 64 << 10;
 const MAX_BUILD_ID_BYTES: usize = 64;
+const MAX_NOTE_BYTES: usize = 256;
 const MAX_CODE_SEGMENTS: usize = 64;
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -83,9 +84,29 @@ fn describe_as<H: FileHeader>(bytes: &[u8], stamp: u64) -> Result<Facts, Error> 
     let endian = header.endian()?;
     let machine = Machine::of(header, endian)?;
     let headers = header.program_headers(endian, bytes)?;
-    let build_id = headers
-        .iter()
-        .find_map(|header| build_id(header, endian, bytes));
+    let in_segments = headers.iter().find_map(|header| {
+        let notes = header.notes(endian, bytes).ok()??;
+        let place = (
+            header.data(endian, bytes).ok()?,
+            header.p_vaddr(endian).into(),
+        );
+        build_id(notes, endian, place)
+    });
+    // Go's linker loads the note, but leaves it out of the segment of notes.
+    let build_id = in_segments.or_else(|| {
+        let sections = header.section_headers(endian, bytes).ok()?.iter();
+        let mut loaded =
+            sections.filter(|s| s.sh_flags(endian).into() & u64::from(elf::SHF_ALLOC) != 0);
+        loaded.find_map(|section| {
+            let notes = section.notes(endian, bytes).ok()??;
+            let place = (
+                section.data(endian, bytes).ok()?,
+                section.sh_addr(endian).into(),
+            );
+            // Many sections can share one long list of notes.
+            (place.0.len() <= MAX_NOTE_BYTES).then(|| build_id(notes, endian, place))?
+        })
+    });
 
     let mut hasher = Xxh3::new();
     if bytes.len() > 4 * HASHED_END_BYTES {
@@ -105,14 +126,17 @@ fn describe_as<H: FileHeader>(bytes: &[u8], stamp: u64) -> Result<Facts, Error> 
     })
 }
 
-fn build_id<P: ProgramHeader>(header: &P, endian: P::Endian, bytes: &[u8]) -> Option<BuildId> {
-    let start = header.data(endian, bytes).ok()?.as_ptr().addr();
-    let notes = header.notes(endian, bytes).ok()??;
+/// The notes are in `data`, which is loaded at `address`.
+fn build_id<H: FileHeader>(
+    notes: NoteIterator<H>,
+    endian: H::Endian,
+    (data, address): (&[u8], u64),
+) -> Option<BuildId> {
+    let start = data.as_ptr().addr();
     let note = notes.map_while(Result::ok).find(|note| {
         note.name() == elf::ELF_NOTE_GNU && note.n_type(endian) == elf::NT_GNU_BUILD_ID
     })?;
     let id = note.desc();
-    let address: u64 = header.p_vaddr(endian).into();
     (1..=MAX_BUILD_ID_BYTES)
         .contains(&id.len())
         .then(|| BuildId {

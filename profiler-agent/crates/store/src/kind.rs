@@ -5,7 +5,7 @@ use serde::Serialize;
 use crate::{Call, Space};
 
 /// Folders that hold other people's code, as parts of the path of a module or a source file.
-const LIBRARY_FOLDERS: [&str; 10] = [
+const LIBRARY_FOLDERS: [&str; 11] = [
     "/site-packages/",
     "/dist-packages/",
     "/node_modules/",
@@ -15,6 +15,8 @@ const LIBRARY_FOLDERS: [&str; 10] = [
     "/usr/local/go/src/",
     "/usr/lib/go",
     "/usr/include/",
+    // Clang reaches the standard library's headers by way of `/usr/bin/..`.
+    "/include/c++/",
     "/lib/python3",
 ];
 /// How the interpreters name the files that they have built in.

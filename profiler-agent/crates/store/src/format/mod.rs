@@ -19,7 +19,7 @@ use std::str::FromStr;
 pub use pprof::{MAX_PPROF_BYTES, PprofError, encode_pprof, read_pprof};
 pub use table::write_table;
 pub(crate) use text::truncation_reason;
-pub use text::{origin_note, origin_suffix, printable, truncation_frame};
+pub use text::{origin_note, origin_suffix, printable, shorten, truncation_frame};
 
 use crate::{HotFunctions, Profile};
 
@@ -83,7 +83,7 @@ impl Format {
     pub fn extensions(self) -> &'static [&'static str] {
         match self {
             Self::Folded => &[".folded", ".collapsed", ".txt"],
-            Self::Pprof => &[".pb.gz", ".pprof", ".pb", ".prof", ".pprof.gz"],
+            Self::Pprof => &[".pb.gz", ".pprof", ".pb", ".prof", ".pprof.gz", ".pgo"],
             Self::Svg => &[".svg"],
             Self::Html => &[".html", ".htm"],
             Self::Table => &[],

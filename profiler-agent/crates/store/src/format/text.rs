@@ -55,8 +55,8 @@ pub fn origin_note(call: &Call) -> &'static str {
     }
 }
 
-/// Cuts from the middle, since both ends of a qualified name tell it from others.
-pub(super) fn shorten(name: &str, columns: usize) -> String {
+/// Printable. Cuts from the middle, since both ends of a qualified name tell it from others.
+pub fn shorten(name: &str, columns: usize) -> String {
     let mut chars: Vec<char> = printable(name).chars().collect();
     if chars.len() > columns {
         let tail = columns / 2;

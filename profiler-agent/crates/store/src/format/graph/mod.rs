@@ -14,8 +14,7 @@ use crate::{CodeKind, Profile};
 /// More than this cannot be read.
 const MAX_NODES: usize = 60;
 const MAX_EDGES: usize = 120;
-const LEAST_NODE_SHARE: f64 = 0.005;
-const LEAST_EDGE_SHARE: f64 = 0.001;
+const LEAST_SHARE: f64 = 0.005;
 const NAME_COLUMNS: usize = 40;
 
 const FILLS: [(CodeKind, &str, &str); 4] = [
@@ -51,7 +50,7 @@ struct Edge {
 
 impl Picture {
     fn new(profile: &Profile) -> Self {
-        let graph = CallGraph::heaviest(profile, MAX_NODES, LEAST_NODE_SHARE);
+        let graph = CallGraph::heaviest(profile, MAX_NODES, LEAST_SHARE);
         let share = |arc: &CallArc| arc.weight.share_of(graph.total);
         // Each function keeps its heaviest caller, however light, so that none floats alone.
         let mut is_reached = vec![false; graph.functions.len()];
@@ -60,7 +59,7 @@ impl Picture {
             if arc.caller != arc.callee && !std::mem::replace(&mut is_reached[arc.callee], true) {
                 return true;
             }
-            let fits = spare > 0 && share(arc) >= LEAST_EDGE_SHARE;
+            let fits = spare > 0 && share(arc) >= LEAST_SHARE;
             spare -= usize::from(fits);
             fits
         });
