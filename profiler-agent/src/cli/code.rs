@@ -5,13 +5,13 @@ use std::path::PathBuf;
 
 use anyhow::{Context, Result, ensure};
 use profiler_store::Profile;
-use rustix::thread::{CapabilitySet, CapabilitySets};
 
 use super::output::{Outputs, print};
 use super::progress::Downloads;
 use super::record::sudo_caller;
 use crate::annotate::{Annotator, MixSubject};
 use crate::symbolize::{DebugOptions, Progress};
+use crate::sys;
 
 const HEADING: &str = "Source and instructions";
 
@@ -119,13 +119,7 @@ fn become_user(debug: &mut DebugOptions) -> Result<()> {
         debug.debuginfod_cache = debug.debuginfod_cache.take().or(cache);
     }
     if !rustix::process::geteuid().is_root() {
-        let none = CapabilitySet::empty();
-        let sets = CapabilitySets {
-            effective: none,
-            permitted: none,
-            inheritable: none,
-        };
-        rustix::thread::set_capabilities(None, sets)?;
+        sys::drop_capabilities()?;
     }
     Ok(())
 }

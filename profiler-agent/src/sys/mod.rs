@@ -8,7 +8,7 @@ mod spawn;
 
 pub use memory::{SharedWords, map_file, own_vdso, release_code};
 pub use perf::{CpuTimer, PerfEvent};
-pub use sandbox::{confine, die_after, offer_files, without_files};
+pub use sandbox::{confine, die_after, drop_capabilities, offer_files, without_files};
 pub use spawn::{Account, before_exec, is_ignored};
 
 use std::time::Duration;

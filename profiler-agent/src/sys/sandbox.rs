@@ -83,13 +83,7 @@ pub fn confine(memory_bytes: u64) -> io::Result<()> {
     let _ = rustix::thread::set_thread_groups(&[])
         .and_then(|()| rustix::thread::set_thread_res_gid(gid, gid, gid))
         .and_then(|()| rustix::thread::set_thread_res_uid(uid, uid, uid));
-    let none = CapabilitySet::empty();
-    let sets = CapabilitySets {
-        effective: none,
-        permitted: none,
-        inheritable: none,
-    };
-    rustix::thread::set_capabilities(None, sets)?;
+    drop_capabilities()?;
     rustix::process::set_dumpable_behavior(DumpableBehavior::NotDumpable)?;
 
     // A signal to the agent's whole group must leave it a worker to name the last samples.
@@ -107,6 +101,17 @@ pub fn confine(memory_bytes: u64) -> io::Result<()> {
     let mut rules: BTreeMap<_, _> = ALLOWED.iter().map(|&call| (call, Vec::new())).collect();
     rules.insert(libc::SYS_fcntl, commands.map_err(io::Error::other)?);
     filter_thread(rules, SeccompAction::Allow, SeccompAction::Trap)
+}
+
+/// For this thread, and for good.
+pub fn drop_capabilities() -> rustix::io::Result<()> {
+    let none = CapabilitySet::empty();
+    let sets = CapabilitySets {
+        effective: none,
+        permitted: none,
+        inheritable: none,
+    };
+    rustix::thread::set_capabilities(None, sets)
 }
 
 /// Makes `files` the only paths that exist for the confined process.
