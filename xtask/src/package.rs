@@ -60,7 +60,8 @@ pub fn deb(arch: Arch, executable: &Path, out: &Path) -> Result<PathBuf> {
     let scratch = paths::scratch()?;
     let tree = scratch.path();
     let docs = tree.join("usr/share/doc/profiler");
-    copy_into(&tree.join("usr/bin"), &[executable.to_owned()])?;
+    fs::create_dir_all(tree.join("usr/bin"))?;
+    fs::copy(executable, tree.join("usr/bin/profiler"))?;
     copy_into(&docs, &licences())?;
     copy_into(&docs, &[inputs.join("copyright")])?;
     for (folder, file) in [
