@@ -21,6 +21,7 @@ mod sys;
 mod text;
 mod throttling;
 mod token;
+mod trace;
 mod worker;
 
 use profiler_inspect::Machine;

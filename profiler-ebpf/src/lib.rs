@@ -21,6 +21,7 @@ mod scope;
 mod sleeps;
 mod task;
 mod timer;
+mod trace;
 mod walk;
 
 #[cfg(bpf_target_arch = "aarch64")]

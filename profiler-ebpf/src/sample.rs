@@ -193,6 +193,10 @@ fn walk_user_stack<const KINDS: Kinds>(
     {
         return false;
     }
+    if out.sample.kernel_frames != 0 && task.may_be_past_probe(registers.values[Native::PC]) {
+        out.sample.ending = Ending::InProbe as u8;
+        return false;
+    }
 
     let runtime = &mut scratch.runtime;
     if KINDS != runtime::NONE {

@@ -130,6 +130,19 @@ impl Task {
         !memory.is_null() && memory.u64(config!(layout.mm_end_code)) != 0
     }
 
+    /// On x86-64, a probe's trap leaves the program counter one byte on, until the kernel sets it back.
+    #[inline(always)]
+    pub fn may_be_past_probe(self, pc: u64) -> bool {
+        const BREAKPOINT: u8 = 0xcc;
+        let mut before = [0];
+        let has_hit_probes =
+            config!(layout.task_utask) != 0 && !self.0.follow(config!(layout.task_utask)).is_null();
+        if cfg!(bpf_target_arch = "x86_64") && has_hit_probes {
+            crate::kernel::read_user(pc.wrapping_sub(1), &mut before);
+        }
+        before[0] == BREAKPOINT
+    }
+
     /// The top of the first thread's stack.
     #[inline(always)]
     pub fn start_stack(self) -> u64 {

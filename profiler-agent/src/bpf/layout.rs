@@ -54,6 +54,8 @@ pub fn read() -> Result<KernelLayout> {
         task_nvcsw: field("task_struct", "nvcsw")?,
         task_nivcsw: field("task_struct", "nivcsw")?,
         task_pid: field("task_struct", "pid")?,
+        task_blocked: field("task_struct", "blocked")?,
+        task_utask: field("task_struct", "utask").unwrap_or(0),
         task_mm: field("task_struct", "mm")?,
         task_tgid: field("task_struct", "tgid")?,
         task_group_leader: field("task_struct", "group_leader")?,

@@ -19,9 +19,11 @@ use crate::collect::{Measure, Scope, Settings};
 use crate::sys::{self, CpuTimer, Plain, SharedWords};
 
 #[cfg(target_arch = "x86_64")]
-static OBJECT: &[u8] = aya::include_bytes_aligned!("../../../profiler-ebpf/objects/x86_64.o");
+pub(super) static OBJECT: &[u8] =
+    aya::include_bytes_aligned!("../../../profiler-ebpf/objects/x86_64.o");
 #[cfg(target_arch = "aarch64")]
-static OBJECT: &[u8] = aya::include_bytes_aligned!("../../../profiler-ebpf/objects/aarch64.o");
+pub(super) static OBJECT: &[u8] =
+    aya::include_bytes_aligned!("../../../profiler-ebpf/objects/aarch64.o");
 
 const MIB: u32 = 1 << 20;
 const MAX_SLEEPS: u32 = 32 << 10;
@@ -95,14 +97,10 @@ pub fn load(settings: &Settings) -> Result<Loaded> {
     let timer_bytes = u64::from(cpus) * CpuTimer::RING_BYTES as u64;
     let map_bytes = ebpf.maps().map(|(_, map)| memory_of(map)).sum::<u64>() + timer_bytes;
 
-    let mut members = None;
-    if let Scope::Processes(pids) = &settings.scope {
-        load_raw_tracepoint(&mut ebpf, "inherit_scope")?
-            .attach("sched_process_fork")
-            .context("cannot follow new processes: the kernel lacks CONFIG_BPF_EVENTS")?;
-        let words = share(&ebpf, "MEMBERS", member_words * 8)?;
-        members.insert(Members(Arc::new(words))).add_trees(pids)?;
-    }
+    let members = match &settings.scope {
+        Scope::Processes(pids) => Some(follow_members(&mut ebpf, pids)?),
+        _ => None,
+    };
 
     let arena = share(&ebpf, "ARENA", arena_bytes)?;
     let blocks = BlockStore::new(arena, take_map(&mut ebpf, "BLOCKS")?.try_into()?);
@@ -119,6 +117,16 @@ pub fn load(settings: &Settings) -> Result<Loaded> {
         members,
         map_bytes,
     })
+}
+
+/// `MEMBERS` must have a bit for each PID.
+pub(super) fn follow_members(ebpf: &mut Ebpf, pids: &[u32]) -> Result<Members> {
+    load_raw_tracepoint(ebpf, "inherit_scope")?
+        .attach("sched_process_fork")
+        .context("cannot follow new processes: the kernel lacks CONFIG_BPF_EVENTS")?;
+    let members = Members(Arc::new(share(ebpf, "MEMBERS", PID_LIMIT / 8)?));
+    members.add_trees(pids)?;
+    Ok(members)
 }
 
 fn configure(settings: &Settings, cpus: u32) -> Result<Config> {
@@ -161,7 +169,7 @@ fn configure(settings: &Settings, cpus: u32) -> Result<Config> {
     })
 }
 
-fn refused() -> Lack {
+pub(super) fn refused() -> Lack {
     Lack::new(
         "the kernel refused the BPF program",
         "It needs Linux 5.17 or later with CONFIG_BPF_SYSCALL, and root in the host's user \

@@ -19,6 +19,7 @@ mod show;
 mod storage;
 mod time;
 mod top;
+mod trace;
 
 use std::io::{self, Write};
 use std::process::ExitCode;
@@ -43,6 +44,7 @@ enum Command {
     Agent(agent::Args),
     /// Show the hottest functions or stacks of an agent or a saved profile
     Top(top::Args),
+    Trace(trace::Args),
     Doctor(doctor::Args),
     /// Show an agent's history or a saved profile in any format, and name frames after the fact
     Report(report::Args),
@@ -61,6 +63,7 @@ impl Command {
             Self::Worker => crate::worker::serve().map(|()| ExitCode::SUCCESS),
             Self::Agent(args) => agent::run(args),
             Self::Top(args) => top::run(args),
+            Self::Trace(args) => trace::run(args),
             Self::Doctor(args) => doctor::run(args),
             Self::Report(args) => report::run(args),
             Self::Diff(args) => diff::run(args),

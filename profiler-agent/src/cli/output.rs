@@ -39,6 +39,12 @@ pub struct Owner {
     pub gid: u32,
 }
 
+impl From<&crate::sys::Account> for Owner {
+    fn from(&crate::sys::Account { uid, gid, .. }: &crate::sys::Account) -> Self {
+        Self { uid, gid }
+    }
+}
+
 impl OutputArgs {
     /// Finds what can be found wrong before there is a profile to lose. It leaves no file behind.
     ///

@@ -24,7 +24,7 @@ use std::thread::{self, JoinHandle};
 
 use anyhow::{Context, Result, anyhow};
 use profiler_store::Profile;
-use rustix::process::{DumpableBehavior, Resource, Rlimit};
+use rustix::process::DumpableBehavior;
 
 pub use health::Health;
 pub use measure::Measure;
@@ -66,14 +66,7 @@ impl Collector {
         settings.check()?;
         // Copies of stacks pass through this process's memory.
         rustix::process::set_dumpable_behavior(DumpableBehavior::NotDumpable)?;
-        let maximum = rustix::process::getrlimit(Resource::Nofile).maximum;
-        rustix::process::setrlimit(
-            Resource::Nofile,
-            Rlimit {
-                current: maximum,
-                maximum,
-            },
-        )?;
+        crate::sys::raise_descriptor_limit()?;
 
         let labeller = Labeller::new(settings.labels.clone())?;
         let residents = labeller.residents.clone();
@@ -204,7 +197,7 @@ pub(crate) fn spawn(
     })
 }
 
-fn hasten(task: rustix::process::Pid) {
+pub(crate) fn hasten(task: rustix::process::Pid) {
     // Without the right to this, a brief program's files are only less often found.
     let _ = rustix::process::setpriority_process(Some(task), NICENESS);
 }

@@ -24,6 +24,7 @@ pub fn remedy_for(ending: Ending) -> &'static str {
             "This passes once the profiler has attached: record for longer"
         }
         Ending::WokeEarly => "A few are expected. Many mean that the profiler lacks CPU time",
+        Ending::InProbe => "Record while nothing traces the process",
         Ending::BadRuntimeFrame => {
             "A few are expected. If there are many, report the runtime's version"
         }

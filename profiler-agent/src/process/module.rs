@@ -180,6 +180,7 @@ impl Modules {
             (Some("[vdso]"), _) if mapping.addresses.end <= 1 << 32 => {
                 self.opaque(Rule::end(Ending::Process32Bit), path)
             }
+            (Some("[uprobes]"), _) => self.opaque(Rule::end(Ending::InProbe), path),
             (Some("[vdso]"), Some((vdso, _))) => vdso.clone(),
             _ => self.opaque(Rule::frame_pointer(Native::FP), Path::new("[anon]")),
         }

@@ -65,7 +65,7 @@ impl Identity {
 }
 
 pub fn processes() -> std::io::Result<impl Iterator<Item = u32>> {
-    Ok(fs::read_dir("/proc")?.filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok()))
+    numbered_entries("/proc".into())
 }
 
 /// The process that a thread belongs to.
@@ -78,6 +78,26 @@ pub fn process_of(task: u32) -> Option<u32> {
 /// The descriptor stays with this program, whatever becomes of the PID.
 pub fn memory(task: u32) -> std::io::Result<fs::File> {
     fs::File::open(format!("/proc/{task}/mem"))
+}
+
+pub fn threads(pid: u32) -> std::io::Result<impl Iterator<Item = u32>> {
+    numbered_entries(format!("/proc/{pid}/task"))
+}
+
+fn numbered_entries(folder: String) -> std::io::Result<impl Iterator<Item = u32>> {
+    Ok(fs::read_dir(folder)?.filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok()))
+}
+
+/// The thread that has this one under ptrace, or zero.
+pub fn tracer_of(task: u32) -> Option<u32> {
+    number_in(&format!("/proc/{task}/status"), "TracerPid:")?
+        .try_into()
+        .ok()
+}
+
+pub fn name_of(pid: u32) -> Option<String> {
+    let name = fs::read(format!("/proc/{pid}/comm")).ok()?;
+    Some(String::from_utf8_lossy(name.strip_suffix(b"\n")?).into_owned())
 }
 
 pub fn mount_namespace(task: u32) -> Option<u64> {

@@ -49,6 +49,18 @@ pub enum Question {
         module: ModuleKey,
         question: CodeQuestion,
     },
+    /// The [`Plan`](super::planner::Plan) for tracing the chosen functions.
+    Plan {
+        module: ModuleKey,
+        choice: super::Choice,
+    },
+    /// Where the functions that match are [`Inlined`](super::planner::Inlined).
+    Inlined {
+        module: ModuleKey,
+        patterns: Vec<String>,
+    },
+    /// Whether a call returns to this address, and it can have a probe.
+    Landing { module: ModuleKey, address: u64 },
     /// Lets go of these modules' files.
     Forget { modules: Vec<ModuleKey> },
 }

@@ -3,17 +3,21 @@
 
 mod memory;
 mod perf;
+mod probe_sets;
+pub mod ptrace;
 mod sandbox;
 mod spawn;
 
 pub use memory::{SharedWords, map_file, own_vdso, release_code};
 pub use perf::{CpuTimer, PerfEvent};
+pub use probe_sets::{attach_probe_set, load_for_probe_sets};
 pub use sandbox::{confine, die_after, drop_capabilities, offer_files, without_files};
 pub use spawn::{Account, before_exec, is_ignored};
 
 use std::time::Duration;
 
 use bytemuck::Pod;
+use rustix::process::{Resource, Rlimit};
 
 /// Lets aya's maps hold any plain value.
 #[repr(transparent)]
@@ -43,6 +47,12 @@ pub fn cpu_time(pid: u32) -> Option<Duration> {
             && libc::clock_gettime(clock, &mut time) == 0
     };
     is_read.then(|| Duration::new(time.tv_sec as u64, time.tv_nsec as u32))
+}
+
+pub fn raise_descriptor_limit() -> rustix::io::Result<()> {
+    let maximum = rustix::process::getrlimit(Resource::Nofile).maximum;
+    let current = maximum;
+    rustix::process::setrlimit(Resource::Nofile, Rlimit { current, maximum })
 }
 
 /// Gives the kernel the pages that the allocator holds free.

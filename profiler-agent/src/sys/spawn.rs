@@ -1,4 +1,4 @@
-//! Starting the command that `record` profiles.
+//! Starting the command that `record` profiles or `trace` traces.
 
 use std::ffi::{CStr, CString, OsString};
 use std::io;

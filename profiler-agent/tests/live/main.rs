@@ -30,6 +30,7 @@ mod serving;
 mod stacks;
 mod support;
 mod tail_calls;
+mod trace;
 mod without_unwind_data;
 
 /// Guests have no compilers, so the host runs this for them.

@@ -52,6 +52,9 @@ pub struct KernelLayout {
     pub task_nvcsw: u32,
     pub task_nivcsw: u32,
     pub task_pid: u32,
+    pub task_blocked: u32,
+    /// Zero if the kernel has no user probes.
+    pub task_utask: u32,
     pub task_mm: u32,
     pub task_tgid: u32,
     pub task_group_leader: u32,

@@ -5,6 +5,7 @@ mod frame;
 mod record;
 pub mod source;
 pub mod table;
+pub mod trace;
 
 pub use config::{Config, Counters, KernelLayout, KernelName, PID_LIMIT, scope};
 pub use frame::{Entry, FrameAddress, RuntimeFrame};

@@ -62,6 +62,8 @@ endings! {
     RuntimeNotAttached = "runtime_not_attached", "runtime not yet attached";
     /// A runtime's frame was half built, or its memory was swapped out or had moved on.
     BadRuntimeFrame = "bad_runtime_frame", "runtime frame not readable";
+    /// The kernel was handling a probe, and the program counter was not that of the program.
+    InProbe = "in_probe", "in a probe";
     /// A thread that a sweep had found off its CPU ran again before its stack had been read.
     WokeEarly = "woke_early", "woke before its stack was read";
 }

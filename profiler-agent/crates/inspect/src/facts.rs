@@ -62,6 +62,14 @@ pub struct Segment {
 }
 
 impl Facts {
+    /// The place in the file of a byte of code.
+    pub fn offset_of(&self, address: u64) -> Option<u64> {
+        self.segments.iter().find_map(|segment| {
+            let into = address.checked_sub(segment.address)?;
+            (into < segment.size).then(|| segment.file_offset.wrapping_add(into))
+        })
+    }
+
     /// The ELF address of a byte of code.
     pub fn address_of(&self, file_offset: u64) -> Option<u64> {
         self.segments.iter().find_map(|segment| {

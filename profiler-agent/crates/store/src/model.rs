@@ -44,6 +44,8 @@ impl ProfileType {
     /// The sum of those two. It is never stored.
     pub const WALL: Self = Self::known("wall", "nanoseconds");
     pub const PAGE_FAULTS: Self = Self::known("page-faults", "bytes");
+    /// Time in traced functions. A sample counts no samples, but the calls that end its stack.
+    pub const TRACED: Self = Self::known("traced", "nanoseconds");
     pub const CALLS: Self = Self::known("calls", "count");
 
     const fn known(name: &'static str, unit: &'static str) -> Self {

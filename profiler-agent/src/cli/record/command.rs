@@ -8,7 +8,6 @@ use std::process::{Child, Command, ExitCode, ExitStatus};
 
 use rustix::process::Rlimit;
 
-use crate::bpf::Members;
 use crate::sys::{self, Account};
 
 /// The user who called sudo, if that is how we became root.
@@ -23,11 +22,12 @@ pub struct Launcher(Command);
 
 impl Launcher {
     /// When the profile goes to standard output, the command's output goes to standard error.
+    /// The command calls `announce` with its PID, which must neither allocate nor lock.
     pub fn new(
         words: &[OsString],
         account: Option<Account>,
         descriptors: Rlimit,
-        members: &Members,
+        announce: impl Fn(u32) + Send + Sync + 'static,
         spares_stdout: bool,
     ) -> Self {
         let mut command = Command::new(&words[0]);
@@ -52,10 +52,7 @@ impl Launcher {
                 command.env_remove(key);
             }
         }
-        let members = members.clone();
-        sys::before_exec(&mut command, descriptors, account, move |pid| {
-            members.add(pid)
-        });
+        sys::before_exec(&mut command, descriptors, account, announce);
         Self(command)
     }
 

@@ -1,6 +1,7 @@
 //! `profiler record`: one profile, with no agent.
 
 mod command;
+mod samples;
 mod session;
 mod verdict;
 
@@ -21,9 +22,9 @@ use super::output::{self, OutputArgs, Owner};
 use crate::collect::{Collector, MAX_FREQUENCY, Measure, RECORD_FREQUENCY, Scope, Settings};
 use crate::labels::LabelOptions;
 use crate::symbolize::DebugOptions;
-use command::Launcher;
-pub(super) use command::sudo_caller;
-use session::Session;
+pub(super) use command::{Launcher, sudo_caller};
+use samples::Samples;
+pub(super) use session::{Gatherer, Session};
 
 /// Profile a command, running processes, a cgroup or, with none of those, the whole machine
 #[derive(clap::Args, Debug)]
@@ -84,11 +85,7 @@ pub struct Args {
 
 pub fn run(args: Args) -> Result<ExitCode> {
     let caller = sudo_caller();
-    let owner = caller.as_ref().map(|caller| Owner {
-        uid: caller.uid,
-        gid: caller.gid,
-    });
-    let outputs = args.output.check(owner)?;
+    let outputs = args.output.check(caller.as_ref().map(Owner::from))?;
     args.code.check(&outputs)?;
     let scope = match args.cgroup {
         Some(directory) => Scope::Cgroup(directory),
@@ -109,14 +106,15 @@ pub fn run(args: Args) -> Result<ExitCode> {
         debug: args.debug.clone(),
     })?;
 
-    let mut session = Session::start(&collector, args.duration)?;
+    let mut session = Session::start(Samples::new(&collector), args.duration)?;
     let mut runs = None;
     if let Some(members) = collector.members().filter(|_| !args.command.is_empty()) {
+        let members = members.clone();
         let launcher = Launcher::new(
             &args.command,
             caller,
             descriptors,
-            members,
+            move |pid| members.add(pid),
             outputs.uses_stdout(),
         );
         let ran = session.run_command(launcher, args.repeat.unwrap_or(1))?;
@@ -127,7 +125,8 @@ pub fn run(args: Args) -> Result<ExitCode> {
     } else {
         session.watch(&scope)?;
     }
-    let profile = session.finish(!args.debug.debuginfod.is_empty())?;
+    let (samples, signals) = session.end();
+    let profile = samples.finish(signals, !args.debug.debuginfod.is_empty())?;
     let health = collector.health();
     drop(collector);
 

@@ -1,7 +1,6 @@
-//! Gathering samples until the target ends, the time is up, or a signal comes.
+//! Gathering samples or counts until the target ends, the time is up, or a signal comes.
 
 use std::io::{self, IsTerminal, Write};
-use std::ops::ControlFlow;
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::net::UnixStream;
 use std::os::unix::process::ExitStatusExt;
@@ -9,7 +8,6 @@ use std::process::{Child, ExitCode};
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
-use profiler_store::{Profile, ProfileBuilder, ProfileType};
 use rustix::event::{PollFd, PollFlags, poll};
 use rustix::process::{Pid, PidfdFlags, Signal, kill_process, pidfd_open};
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
@@ -18,8 +16,7 @@ use signal_hook::iterator::exfiltrator::WithRawSiginfo;
 
 use super::command::{self, Launcher};
 use crate::bpf::Members;
-use crate::cli::progress::Downloads;
-use crate::collect::{Collector, Scope};
+use crate::collect::Scope;
 use crate::sys;
 
 const DRAIN_EVERY: Duration = Duration::from_secs(5);
@@ -30,10 +27,30 @@ const LOG_EVERY: Duration = Duration::from_secs(10);
 const GRACE: Duration = Duration::from_secs(2);
 const CLEAR_LINE: &str = "\r\x1b[K";
 
-pub struct Session<'a> {
-    collector: &'a Collector,
-    profile: ProfileBuilder,
-    signals: SignalDelivery<UnixStream, WithRawSiginfo>,
+pub type Signals = SignalDelivery<UnixStream, WithRawSiginfo>;
+
+pub trait Gatherer {
+    /// What messages call the work, and what it leaves.
+    const DOING: &'static str;
+    const RESULT: &'static str;
+
+    /// Present when the scope is a set of processes.
+    fn members(&self) -> Option<&Members>;
+
+    /// What to add to the line that shows the time.
+    fn progress(&self) -> String {
+        String::new()
+    }
+
+    /// Called every few seconds.
+    fn drain(&mut self) -> Result<()> {
+        Ok(())
+    }
+}
+
+pub struct Session<G> {
+    gatherer: G,
+    signals: Signals,
     started: Instant,
     deadline: Option<Instant>,
     next_drain: Instant,
@@ -61,16 +78,15 @@ enum Stop {
     },
 }
 
-impl<'a> Session<'a> {
-    pub fn start(collector: &'a Collector, duration: Option<Duration>) -> Result<Self> {
+impl<G: Gatherer> Session<G> {
+    pub fn start(gatherer: G, duration: Option<Duration>) -> Result<Self> {
         let (read, write) = UnixStream::pair()?;
         let signals = [SIGINT, SIGTERM]
             .into_iter()
             .chain((!sys::is_ignored(SIGHUP)).then_some(SIGHUP));
         let (started, is_on_terminal) = (Instant::now(), io::stderr().is_terminal());
         Ok(Self {
-            collector,
-            profile: ProfileBuilder::new(),
+            gatherer,
             signals: SignalDelivery::with_pipe(read, write, WithRawSiginfo, signals)?,
             started,
             deadline: duration.and_then(|duration| started.checked_add(duration)),
@@ -133,7 +149,7 @@ impl<'a> Session<'a> {
         }
     }
 
-    /// Samples processes that we did not start.
+    /// Waits on processes that we did not start.
     pub fn watch(&mut self, scope: &Scope) -> Result<()> {
         let target = match scope {
             Scope::Machine => "the whole machine".into(),
@@ -144,7 +160,9 @@ impl<'a> Session<'a> {
             }
         };
         say(&format!(
-            "Recording {target}. Ctrl-C stops, and keeps the profile.\n"
+            "{} {target}. Ctrl-C stops, and keeps the {}.\n",
+            G::DOING,
+            G::RESULT
         ));
         self.wait_for_scope()
     }
@@ -154,7 +172,7 @@ impl<'a> Session<'a> {
         if self.deadline.is_some() {
             return self.wait_for_scope();
         }
-        if let Some(members) = self.collector.members()
+        if let Some(members) = self.gatherer.members()
             && end_of_any(members)?.is_some()
         {
             log::warn!(
@@ -166,45 +184,21 @@ impl<'a> Session<'a> {
 
     /// Waits for a signal, the time limit, or the end of every process in scope.
     fn wait_for_scope(&mut self) -> Result<()> {
-        let Some(members) = self.collector.members() else {
+        let Some(members) = self.gatherer.members().cloned() else {
             return self.wait(None).map(drop);
         };
-        while let Some(end) = end_of_any(members)?
+        while let Some(end) = end_of_any(&members)?
             && let Stop::TargetEnded = self.wait(Some(&end))?
         {}
         Ok(())
     }
 
-    /// A signal ends the wait for debuginfod, and leaves the names that there are.
-    pub fn finish(mut self, awaits_debuginfod: bool) -> Result<Profile> {
-        self.drain()?;
+    /// For as long as the signals are kept, they are noted and end nothing.
+    pub fn end(self) -> (G, Signals) {
         if self.shows_progress {
             say(CLEAR_LINE);
         }
-        let profile = self.profile.build();
-        if !awaits_debuginfod {
-            return Ok(profile);
-        }
-        let mut downloads = Downloads::default();
-        self.collector.finish_names(&profile, &mut |progress| {
-            downloads.show(&progress);
-            match self.signals.pending().next() {
-                Some(_) => ControlFlow::Break(()),
-                None => ControlFlow::Continue(()),
-            }
-        })
-    }
-
-    fn drain(&mut self) -> Result<()> {
-        let profiles = self.collector.drain()?;
-        let is_sum = profiles.len() > 1;
-        for mut profile in profiles {
-            if is_sum {
-                profile.profile_type = ProfileType::WALL;
-            }
-            self.profile.add(&profile);
-        }
-        Ok(())
+        (self.gatherer, self.signals)
     }
 
     /// Gives the command a moment to end. Its exit code, if it did.
@@ -219,7 +213,8 @@ impl<'a> Session<'a> {
         }
         self.deadline = Some(Instant::now() + GRACE);
         self.wait(Some(ended))?;
-        let status = child.try_wait()?;
+        // Asked any earlier, a traced command could answer with one of its stops.
+        let status = (!is_running(ended)).then(|| child.wait()).transpose()?;
         if status.is_none() {
             log::warn!("the command is still running, as process {}", child.id());
         }
@@ -245,7 +240,7 @@ impl<'a> Session<'a> {
                 return Ok(Stop::TimeUp);
             }
             if now >= self.next_drain {
-                self.drain()?;
+                self.gatherer.drain()?;
                 self.next_drain = Instant::now() + DRAIN_EVERY;
             }
             if now >= self.next_progress {
@@ -274,10 +269,7 @@ impl<'a> Session<'a> {
             .run
             .map(|(run, wanted)| format!(", run {run} of {wanted}"))
             .unwrap_or_default();
-        let text = format!(
-            "Recording: {seconds} s, {} samples{run}",
-            self.collector.samples()
-        );
+        let text = format!("{}: {seconds} s{}{run}", G::DOING, self.gatherer.progress());
         if self.is_on_terminal {
             // The cursor returns to the start, so the command's own output writes over this.
             say(&format!("{text}\x1b[K\r"));
@@ -293,13 +285,17 @@ impl<'a> Session<'a> {
 /// A descriptor that becomes readable when some running member ends, if one is running.
 fn end_of_any(members: &Members) -> Result<Option<OwnedFd>> {
     let open = |pid| pidfd_open(Pid::from_raw(pid as i32)?, PidfdFlags::empty()).ok();
-    let is_running = |end: &OwnedFd| {
+    Ok(members.others()?.filter_map(open).find(is_running))
+}
+
+fn is_running(end: &OwnedFd) -> bool {
+    let look = || {
         poll(
             &mut [PollFd::new(end, PollFlags::IN)],
             Some(&Default::default()),
-        ) == Ok(0)
+        )
     };
-    Ok(members.others()?.filter_map(open).find(is_running))
+    rustix::io::retry_on_intr(look) == Ok(0)
 }
 
 /// A closed standard error must not cost the profile.

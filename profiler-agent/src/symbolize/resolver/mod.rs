@@ -5,6 +5,7 @@ mod dwarf;
 mod gather;
 mod mapped;
 mod module;
+mod probes;
 
 use std::fs::File;
 
@@ -13,6 +14,7 @@ use foldhash::HashMap;
 use serde::Serialize;
 
 use super::Contents;
+use super::planner::{Inlined, Plan};
 use super::question::{ModuleKey, Named, Question, TailCalls, Verdict, Wanted};
 use code::CodeAnswer;
 use dwarf::InflatedCache;
@@ -36,6 +38,9 @@ pub enum Answer {
     Names(Vec<Named>),
     TailCalls(Option<TailCalls>),
     Contents(Contents),
+    Plan(Plan),
+    Inlined(Inlined),
+    Landing(bool),
     Code(CodeAnswer),
 }
 
@@ -76,6 +81,17 @@ impl Resolvers {
             Question::Code { module, question } => {
                 Answer::Code(find(modules, module)?.code(question, inflated))
             }
+            Question::Plan { module, choice } => {
+                Answer::Plan(find(modules, module)?.plan(&choice, inflated))
+            }
+            Question::Inlined { module, patterns } => {
+                Answer::Inlined(find(modules, module)?.inlined(&patterns, inflated))
+            }
+            Question::Landing { module, address } => Answer::Landing(
+                find(modules, module)?
+                    .program()
+                    .can_probe_return_to(address),
+            ),
             Question::Forget { modules: idle } => {
                 idle.iter().for_each(|module| drop(modules.remove(module)));
                 inflated.trim();

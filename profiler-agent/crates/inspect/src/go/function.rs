@@ -100,12 +100,33 @@ impl<'table> Function<'table> {
 
     /// The innermost inlined call at `address`.
     pub(super) fn inlined_call(&self, address: u64) -> Option<InlinedCall<'table>> {
+        self.inlined_call_numbered(self.value_at(self.inline_indexes()?, address)?)
+    }
+
+    /// The innermost inlined call of each run of instructions that has one, with the run's start.
+    pub(super) fn inlined_calls(&self) -> impl Iterator<Item = (u64, InlinedCall<'table>)> {
+        let runs = self
+            .inline_indexes()
+            .into_iter()
+            .flat_map(|field| self.values(field));
+        runs.filter_map(|(run, index)| {
+            Some((
+                run.start,
+                self.inlined_call_numbered(index.try_into().ok()?)?,
+            ))
+        })
+    }
+
+    /// The field for the table that numbers the inlined calls.
+    fn inline_indexes(&self) -> Option<usize> {
+        let tables = u32_at(self.record, TABLE_COUNT)?;
+        (tables > INLINE_INDEXES && self.last_byte(DATA_COUNT) > INLINE_TREE)
+            .then_some(self.table.layout.record_bytes + 4 * INLINE_INDEXES as usize)
+    }
+
+    fn inlined_call_numbered(&self, index: u32) -> Option<InlinedCall<'table>> {
         let layout = self.table.layout;
         let tables = u32_at(self.record, TABLE_COUNT)?;
-        if tables <= INLINE_INDEXES || self.last_byte(DATA_COUNT) <= INLINE_TREE {
-            return None;
-        }
-        let index = self.value_at(layout.record_bytes + 4 * INLINE_INDEXES as usize, address)?;
         let tree = u32_at(
             self.record,
             layout.record_bytes + 4 * (tables as usize + usize::from(INLINE_TREE)),

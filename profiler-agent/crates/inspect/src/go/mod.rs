@@ -117,6 +117,15 @@ impl<'data> GoTable<'data> {
         Some(function.addresses).filter(|code| code.contains(&address))
     }
 
+    /// Calls `visit` with the name and an address of each piece of an inlined function.
+    pub fn for_each_inlined(&self, mut visit: impl FnMut(&str, u64)) {
+        for function in self.functions(0..u64::MAX) {
+            for (address, call) in function.inlined_calls() {
+                visit(&String::from_utf8_lossy(call.name), address);
+            }
+        }
+    }
+
     /// The functions that overlap `addresses`, in order.
     pub(crate) fn functions(&self, addresses: Range<u64>) -> impl Iterator<Item = Function<'_>> {
         let after = self

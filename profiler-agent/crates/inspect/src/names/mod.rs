@@ -8,6 +8,7 @@ mod extent;
 mod file;
 mod inflate;
 mod links;
+pub mod probes;
 mod program;
 mod readable;
 mod segments;

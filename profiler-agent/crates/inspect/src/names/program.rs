@@ -153,7 +153,7 @@ impl Program {
         (address < end).then_some(gap.start..end)
     }
 
-    fn unwind_entries(&self) -> &UnwindEntries {
+    pub(super) fn unwind_entries(&self) -> &UnwindEntries {
         let file = self.code.as_ref().unwrap_or(&self.files[0]);
         self.unwind_entries
             .get_or_init(|| UnwindEntries::read(file))

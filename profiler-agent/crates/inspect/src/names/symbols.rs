@@ -54,6 +54,11 @@ impl Symbol {
         self.kind == elf::STT_GNU_IFUNC
     }
 
+    /// Others may be labels, even of data.
+    pub fn is_function(&self) -> bool {
+        self.kind != elf::STT_NOTYPE
+    }
+
     pub fn is_global(&self) -> bool {
         self.binding != elf::STB_LOCAL
     }

@@ -2,7 +2,8 @@
 //!
 //! Those take a function's inclusive cost to be the sum of the calls to it. So every stack hangs
 //! from its process, and only a function's outermost call has a cost. As in Callgrind, the deeper
-//! levels of a recursion are a second function, `NAME'2`.
+//! levels of a recursion are a second function, `NAME'2`. A trace keeps them in one, with the
+//! number of each call, whether or not that has a cost.
 
 use std::io::{self, Write};
 use std::sync::Arc;
@@ -10,7 +11,7 @@ use std::sync::Arc;
 use super::{printable, truncation_frame};
 use crate::intern::{Map, Set, intern};
 use crate::stacks::calls_at;
-use crate::{Profile, Weight, label};
+use crate::{Profile, ProfileType, Weight, label};
 
 /// Callgrind's name for an unknown file.
 const UNKNOWN: &str = "???";
@@ -77,6 +78,8 @@ pub(super) fn write(profile: &Profile, out: &mut dyn Write) -> io::Result<()> {
         (truncations.entry(reason)).or_insert_with(|| tables.root(truncation_frame(reason)));
     }
 
+    let is_traced = profile.profile_type == ProfileType::TRACED;
+    let mut calls = foldhash::HashMap::<(u32, u32, u32), u64>::default();
     // A level is twice the number of a function, plus one for `NAME'2`.
     let functions = Vec::from_iter(tables.sites.iter().map(|site| site.function));
     let mut last_seen_in = vec![usize::MAX; 2 * tables.functions.len()];
@@ -88,13 +91,19 @@ pub(super) fn write(profile: &Profile, out: &mut dyn Write) -> io::Result<()> {
         let stack = sample.stack.iter().rev();
         let sites = stack.flat_map(|&at| by_location[at as usize].iter().rev());
         let root = sample.truncated.as_ref().map(|reason| &truncations[reason]);
+        let mut last_call = None;
         for &site in root.into_iter().chain(sites) {
             let mut level = 2 * functions[site as usize];
-            level += u32::from(last_seen_in[level as usize] == number);
+            level += u32::from(!is_traced && last_seen_in[level as usize] == number);
+            let call = *last_call.insert((caller.0, caller.1, level));
             if std::mem::replace(&mut last_seen_in[level as usize], number) != number {
-                *costs.entry((caller.0, caller.1, level)).or_default() += sample.weight;
+                *costs.entry(call).or_default() += sample.weight;
             }
             caller = (level, site);
+        }
+        if let Some(call) = last_call.filter(|_| is_traced) {
+            costs.entry(call).or_default();
+            *calls.entry(call).or_default() += sample.weight.count;
         }
         *costs.entry((caller.0, caller.1, NO_CALLEE)).or_default() += sample.weight;
     }
@@ -102,7 +111,7 @@ pub(super) fn write(profile: &Profile, out: &mut dyn Write) -> io::Result<()> {
     costs.sort_unstable_by_key(|&(key, _)| key);
 
     let total = profile.total();
-    write_header(total, out)?;
+    write_header(total, is_traced, out)?;
     let mut writer = Writer {
         tables: &tables,
         named: Default::default(),
@@ -110,14 +119,17 @@ pub(super) fn write(profile: &Profile, out: &mut dyn Write) -> io::Result<()> {
     };
     for costs in costs.chunk_by(|a, b| a.0.0 == b.0.0) {
         let mut file = writer.function(["ob", "fl", "fn"], costs[0].0.0)?.file;
-        for &((_, site, callee), weight) in costs {
+        for &(call @ (_, site, callee), weight) in costs {
             let site = tables.sites[site as usize];
             if std::mem::replace(&mut file, site.file) != site.file {
                 writer.name("fi", Kind::File, site.file)?;
             }
             if callee != NO_CALLEE {
                 let target = writer.function(["cob", "cfi", "cfn"], callee)?;
-                let count = weight.count.max(1);
+                let count = match is_traced {
+                    true => calls.get(&call).copied().unwrap_or(1),
+                    false => weight.count.max(1),
+                };
                 writeln!(
                     writer.out,
                     "calls={count} {:#x} {}",
@@ -136,17 +148,33 @@ pub(super) fn write(profile: &Profile, out: &mut dyn Write) -> io::Result<()> {
     writeln!(out, "totals: {} {}", total.nanos, total.count)
 }
 
-fn write_header(Weight { nanos, count }: Weight, out: &mut dyn Write) -> io::Result<()> {
+fn write_header(
+    Weight { nanos, count }: Weight,
+    is_traced: bool,
+    out: &mut dyn Write,
+) -> io::Result<()> {
+    let (note, time, counted) = match is_traced {
+        true => (
+            "a call to a function that was not traced is given as one",
+            "Elapsed",
+            "Calls",
+        ),
+        false => (
+            "calls are not counted. Their numbers are those of the samples under them",
+            "CPU",
+            "Samples",
+        ),
+    };
     writeln!(
         out,
         "# callgrind format
 version: 1
 creator: profiler
-desc: Note: calls are not counted. Their numbers are those of the samples under them.
+desc: Note: {note}.
 positions: instr line
-event: Time : CPU time (ns)
-event: Samples : Samples
-events: Time Samples
+event: Time : {time} time (ns)
+event: {counted} : {counted}
+events: Time {counted}
 summary: {nanos} {count}
 "
     )

@@ -69,6 +69,12 @@ pub fn shorten(name: &str, columns: usize) -> String {
 pub(super) fn heading(profile: &Profile) -> String {
     let total = profile.total();
     let (count, seconds) = (total.count, total.seconds());
+    if profile.profile_type == crate::ProfileType::TRACED {
+        return format!(
+            "{count} calls in {:.1?}",
+            std::time::Duration::from_nanos(total.nanos)
+        );
+    }
     let mut heading = format!("{count} samples, {seconds:.3} s of CPU time");
     if profile.lost.count > 0 {
         heading += &format!(", {} more samples lost", profile.lost.count);

@@ -40,6 +40,8 @@ pub struct CallArc {
     /// Samples in which the innermost frame of the caller makes it. These add up to the caller's
     /// total, less its self time.
     pub leaving: Split,
+    /// The count of the samples that end with it. In a trace, that is how often it was made.
+    pub last_count: u64,
     /// Whether it always passes through functions that are left out.
     pub is_indirect: bool,
 }
@@ -134,6 +136,9 @@ impl CallGraph {
                     arc.weight += sample.weight;
                 }
                 arc.is_indirect &= depth > above + 1;
+                if leaf.is_some() && depth == above + 1 && path.last() == Some(&(depth, callee)) {
+                    arc.last_count += sample.weight.count;
+                }
                 if seen[arc.callee].1 == depth {
                     arc.entering.add(sample.weight, leaf == Some(callee));
                 }

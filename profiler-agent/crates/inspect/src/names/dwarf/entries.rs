@@ -71,11 +71,16 @@ impl Reference {
         }
     }
 
-    pub fn follow(mut self, mut dwarf: &Dwarf) -> Option<Referent> {
+    /// `near` is a unit that has been parsed already, which saves time if the reference is to it.
+    pub fn follow<'a>(
+        mut self,
+        mut dwarf: &Dwarf<'a>,
+        mut near: Option<&gimli::Unit<Reader<'a>>>,
+    ) -> Option<Referent> {
         let mut found = Referent::default();
         for _ in 0..MAX_REFERENCES {
             if let Self::Supplement(_) = self {
-                dwarf = dwarf.sup()?;
+                (dwarf, near) = (dwarf.sup()?, None);
             }
             let (unit, offset) = match self {
                 Self::Unit(unit, offset) => (unit, offset),
@@ -84,8 +89,14 @@ impl Reference {
                     headers.find_map(|h| h.debug_info_offset().zip(offset.to_unit_offset(&h)))?
                 }
             };
-            let unit = parse_unit(dwarf, unit)?;
-            let unit = unit.unit_ref(dwarf);
+            let parsed;
+            let unit = match near.filter(|near| near.header.debug_info_offset() == Some(unit)) {
+                Some(near) => near.unit_ref(dwarf),
+                None => {
+                    parsed = parse_unit(dwarf, unit)?;
+                    parsed.unit_ref(dwarf)
+                }
+            };
             // A call can also name the variable that it goes through.
             let entry = unit
                 .entry(offset)

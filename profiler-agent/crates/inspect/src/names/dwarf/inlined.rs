@@ -1,7 +1,9 @@
-//! The names of inlined functions that `dwz` has moved to a supplement, where blazesym stops.
+//! What blazesym does not tell of inlined functions: the names that `dwz` has moved to a
+//! supplement, and all the places where one is.
 
 use std::ops::Range;
 
+use foldhash::HashMap;
 use gimli::constants as dw;
 
 use super::Units;
@@ -27,6 +29,32 @@ impl Units {
             (*found == level && code.contains(&address)).then_some(*origin)
         });
         origins.map(|origin| self.follow(origin?)?.symbol).collect()
+    }
+
+    /// Calls `visit` with the mangled name and an address of each inlined copy of a function that
+    /// `is_wanted`. A copy in several pieces is visited for each.
+    pub fn for_each_inlined(
+        &self,
+        mut is_wanted: impl FnMut(&str) -> bool,
+        mut visit: impl FnMut(&str, u64),
+    ) {
+        self.fill_all();
+        let dwarf = self.dwarf();
+        let mut wanted = HashMap::default();
+        let units = dwarf.units().map_while(Result::ok);
+        for unit in units.filter_map(|header| dwarf.unit(header).ok()) {
+            let calls = read(unit.unit_ref(&dwarf)).map_or_else(Vec::new, |calls| calls.0);
+            for (_, code, origin) in calls {
+                let Some(origin) = origin else { continue };
+                let name = wanted.entry(origin).or_insert_with(|| {
+                    let name = origin.follow(&dwarf, Some(&unit))?.symbol?;
+                    is_wanted(&name).then_some(name)
+                });
+                if let Some(name) = name {
+                    visit(name, code.start);
+                }
+            }
+        }
     }
 }
 

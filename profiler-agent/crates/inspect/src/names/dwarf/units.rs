@@ -107,6 +107,12 @@ impl Units {
         sparse.take_growth()
     }
 
+    pub(super) fn fill_all(&self) {
+        if let Some(sparse) = &self.sparse {
+            sparse.borrow_mut().fill(None);
+        }
+    }
+
     /// The split units that describe these addresses.
     pub fn split_units(&self, addresses: impl Iterator<Item = u64>) -> Vec<SplitUnit> {
         let dwarf = self.dwarf();
@@ -158,7 +164,7 @@ impl Units {
         let mut known = self.referents.borrow_mut();
         known
             .entry(reference)
-            .or_insert_with(|| reference.follow(&self.dwarf()))
+            .or_insert_with(|| reference.follow(&self.dwarf(), None))
             .clone()
     }
 

@@ -9,12 +9,15 @@ pub(super) use svg::write as write_svg;
 use super::printable;
 use super::text::{heading, origin_note, shorten};
 use crate::query::{CallArc, CallGraph, GraphFunction};
-use crate::{CodeKind, Profile};
+use crate::{CodeKind, Profile, ProfileType};
 
 /// More than this cannot be read.
 const MAX_NODES: usize = 60;
 const MAX_EDGES: usize = 120;
 const LEAST_SHARE: f64 = 0.005;
+/// A trace is there to show every call, however brief.
+const MAX_TRACED_NODES: usize = 200;
+const MAX_TRACED_EDGES: usize = 800;
 const NAME_COLUMNS: usize = 40;
 
 const FILLS: [(CodeKind, &str, &str); 4] = [
@@ -50,25 +53,34 @@ struct Edge {
 
 impl Picture {
     fn new(profile: &Profile) -> Self {
-        let graph = CallGraph::heaviest(profile, MAX_NODES, LEAST_SHARE);
+        let is_traced = profile.profile_type == ProfileType::TRACED;
+        let (max_nodes, max_edges, least_share) = match is_traced {
+            true => (MAX_TRACED_NODES, MAX_TRACED_EDGES, 0.0),
+            false => (MAX_NODES, MAX_EDGES, LEAST_SHARE),
+        };
+        let graph = CallGraph::heaviest(profile, max_nodes, least_share);
         let share = |arc: &CallArc| arc.weight.share_of(graph.total);
         // Each function keeps its heaviest caller, however light, so that none floats alone.
         let mut is_reached = vec![false; graph.functions.len()];
-        let mut spare = MAX_EDGES - graph.functions.len();
+        let mut spare = max_edges - graph.functions.len();
         let arcs = graph.arcs.iter().filter(|arc| {
             if arc.caller != arc.callee && !std::mem::replace(&mut is_reached[arc.callee], true) {
                 return true;
             }
-            let fits = spare > 0 && share(arc) >= LEAST_SHARE;
+            let fits = spare > 0 && share(arc) >= least_share;
             spare -= usize::from(fits);
             fits
         });
         let edges = arcs.map(|arc| Edge {
             from: arc.caller,
             to: arc.callee,
-            label: format!("{:.1}%", 100.0 * share(arc)),
+            label: match arc.last_count {
+                _ if !is_traced => format!("{:.1}%", 100.0 * share(arc)),
+                0 => String::new(),
+                calls => format!("{calls}×"),
+            },
             width: 1 + (5.0 * share(arc)) as usize,
-            is_dashed: arc.is_indirect,
+            is_dashed: arc.is_indirect || is_traced && arc.last_count == 0,
         });
         let (shown, count) = (graph.functions.len(), graph.count);
         Self {
