@@ -49,10 +49,12 @@ fn check_chains(attached: &Attached) -> Recording {
         let count = stacks.count(|stack| stack.has_chain(&chain));
         assert!(count > 25, "{chain:?}\n{stacks}");
     }
+    // Between two checks, Maglev's code in this release has the line of the second.
+    let is_exact = !stacks.stderr.contains("Attached to Node.js 24");
     for (function, mark, least) in [
         ("checkout", "at: method", 0.9),
         ("größe", "at: nested", 0.9),
-        ("spin", "at: spin", 0.9),
+        ("spin", "at: spin", if is_exact { 0.9 } else { 0.4 }),
     ] {
         attached.assert_place(MODULE, function, ("chain.js", line_of(SOURCE, mark)), least);
     }
@@ -243,10 +245,7 @@ mod host_only {
         let script = "console.log(); (function work() { for (;;) JSON.parse('[1]') })()";
         let target = Running::ready(Command::new(old).args(["-e", script]));
         let recording = record_pid(target.pid(), "1s");
-        assert!(
-            recording.count(|stack| stack.has_part("JsonParse")) > 25,
-            "{recording}"
-        );
+        recording.assert_share(0.5, |stack| stack.has_part("Execution::Call"));
         assert_eq!(recording.count(|stack| stack.has("work")), 0);
         let complaint = "Node.js with V8 10.2 is not supported: 20, 22, 24 and 26 are";
         assert!(recording.stderr.contains(complaint), "{recording}");
