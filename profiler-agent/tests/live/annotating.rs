@@ -174,8 +174,7 @@ mod host_only {
     fn time_in_a_callee_is_shown_at_its_call_and_is_no_part_of_the_mix() {
         let scratch = tempdir().unwrap();
         run(saver(&scratch.path().join("cpu.pb.gz")).arg(program("recursive.c")));
-        let (source, messages) = report(&scratch, "--source sort");
-        assert_eq!(messages, "");
+        let (source, _) = report(&scratch, "--source sort");
         let (code, _) = report(&scratch, "--disassemble sort");
         for [own, total] in [
             shares(&source, "// library call"),

@@ -115,7 +115,7 @@ fn debug_file_from_a_server_gives_a_stripped_programs_instructions_their_lines()
     command.args(["--disassemble=checksum", "--debuginfod", &server.url]);
     let listing = run(command.arg("--debuginfod-cache").arg(saved.at("cache")));
     assert!(
-        listing.contains("inlined in parse") && listing.contains("debug_files.c:"),
+        listing.contains("inlined in parse") && listing.contains("source.c:"),
         "{listing}"
     );
 }

@@ -125,6 +125,8 @@ pub(super) fn write(profile: &Profile, out: &mut dyn Write) -> io::Result<()> {
                 writer.name("fi", Kind::File, site.file)?;
             }
             if callee != NO_CALLEE {
+                // `callgrind_annotate` stumbles over a source file that has only calls.
+                writeln!(writer.out, "{:#x} {} 0 0", site.address, site.line)?;
                 let target = writer.function(["cob", "cfi", "cfn"], callee)?;
                 let count = match is_traced {
                     true => calls.get(&call).copied().unwrap_or(1),
