@@ -43,7 +43,9 @@ impl Annotator<'_> {
         let costs = HashMap::from_iter(costs);
 
         function.write_heading(self.profile, out)?;
-        writeln!(out, "{SKID}")?;
+        if self.profile.profile_type.counts_samples() {
+            writeln!(out, "{SKID}")?;
+        }
         for host in &hosts {
             let is_own = |(_, frames): &Described| function.frame_in(frames).is_some();
             let outermost = host.iter().find_map(|(_, frames)| frames.last());

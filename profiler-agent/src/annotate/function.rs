@@ -66,17 +66,19 @@ impl<'a> Function<'a> {
             self_weight,
             total_weight,
         } = self.cost;
+        let of = &profile.profile_type;
         writeln!(
             out,
-            "{} in {}{}\n{:.3} s ({:.1}% of the profile, {} samples), {:.3} s of that in itself. \
+            "{} in {}{}\n{} ({:.1}% of the profile, {} {}), {} of that in itself. \
              Shares below are of its total.",
             printable(&self.name),
             printable(&self.module.path),
             build.unwrap_or_default(),
-            total_weight.seconds(),
+            of.describe(total_weight),
             100.0 * total_weight.share_of(profile.total()),
             total_weight.count,
-            self_weight.seconds(),
+            of.counted(),
+            of.scale().amount(self_weight),
         )
     }
 

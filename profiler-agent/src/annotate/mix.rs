@@ -3,8 +3,6 @@
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 use std::io::Write;
-use std::ops::RangeInclusive;
-use std::path::{Path, PathBuf};
 use std::str::FromStr;
 use std::sync::Arc;
 
@@ -12,9 +10,10 @@ use anyhow::{Result, ensure};
 use foldhash::HashMap;
 use profiler_inspect::Class;
 use profiler_store::format::{origin_note, printable, shorten};
-use profiler_store::{Frame, Location, Module, Weight};
+use profiler_store::{Frame, Location, Module, Profile, Weight};
 
 use super::function::full_name;
+use super::lines::Lines;
 use super::{Annotator, SKID, has_machine_code, percent};
 
 const MAX_FUNCTIONS: usize = 20;
@@ -24,23 +23,17 @@ const NAME_COLUMNS: usize = 100;
 #[derive(Clone, Debug, PartialEq)]
 pub enum Subject {
     Function(Arc<str>),
-    /// In any file whose path ends so.
-    Lines(PathBuf, RangeInclusive<u32>),
+    Lines(Lines),
 }
 
 impl FromStr for Subject {
     type Err = anyhow::Error;
 
     fn from_str(text: &str) -> Result<Self> {
-        let lines = text.trim().rsplit_once(':').and_then(|(file, lines)| {
-            let (first, last) = lines.split_once('-').unwrap_or((lines, lines));
-            Some((file, first.parse().ok()?..=last.parse().ok()?))
-        });
-        let Some((file, lines)) = lines else {
-            return Ok(Self::Function(text.into()));
-        };
-        ensure!(!lines.is_empty(), "the first line is after the last");
-        Ok(Self::Lines(file.trim_start_matches("./").into(), lines))
+        match Lines::parse(text) {
+            Some(lines) => lines.map(Self::Lines),
+            None => Ok(Self::Function(text.into())),
+        }
     }
 }
 
@@ -48,10 +41,7 @@ impl Subject {
     fn has(&self, frame: &Frame) -> bool {
         match self {
             Self::Function(name) => frame.function == *name,
-            Self::Lines(end, lines) => {
-                let is_in_file = |file: &str| Path::new(file).ends_with(end);
-                lines.contains(&frame.line) && frame.file.as_deref().is_some_and(is_in_file)
-            }
+            Self::Lines(lines) => lines.has(frame),
         }
     }
 }
@@ -145,7 +135,7 @@ impl Annotator<'_> {
         } else {
             "FUNCTION"
         };
-        write_table(&rows, title, total, out)?;
+        write_table(&rows, title, profile, out)?;
         if hidden > 0 {
             writeln!(out, "and {hidden} more")?;
         }
@@ -161,7 +151,7 @@ impl Annotator<'_> {
             ),
         ] {
             if !weight.is_zero() {
-                writeln!(out, "{} of the time is {place}", percent(weight, total))?;
+                writeln!(out, "{} of the profile is {place}", percent(weight, total))?;
             }
         }
         Ok(writeln!(out)?)
@@ -193,7 +183,7 @@ fn row_of(location: &Location, subject: Option<&Subject>) -> Option<Row> {
 fn write_table(
     rows: &[(String, Mix)],
     title: &str,
-    total: Weight,
+    profile: &Profile,
     out: &mut Vec<u8>,
 ) -> Result<()> {
     let mut classes = BTreeSet::from([
@@ -203,13 +193,22 @@ fn write_table(
         Class::Branch,
     ]);
     classes.extend(rows[0].1.by_class.keys());
+    let (of, total) = (&profile.profile_type, profile.total());
+    let quantity = of.scale().quantity;
     writeln!(
         out,
-        "Instruction mix, as shares of sampled time. These are not counts of instructions.\n\
-         {SKID}\n\
-         The classes add up to a row's time. ANY MEM also has the vectors and branches that use memory.\n"
+        "Instruction mix, as shares of sampled {}. These are not counts of instructions.",
+        of.title()
     )?;
-    write!(out, "  TIME  SAMPLES")?;
+    if of.counts_samples() {
+        writeln!(out, "{SKID}")?;
+    }
+    writeln!(
+        out,
+        "The classes add up to a row's {quantity}. ANY MEM also has the vectors and branches that use memory.\n"
+    )?;
+    let [quantity, counted] = [quantity, of.counted()].map(str::to_uppercase);
+    write!(out, "{quantity:>6}  {counted:>7}")?;
     for class in &classes {
         let name = match class {
             Class::Scalar => "SCALAR".into(),

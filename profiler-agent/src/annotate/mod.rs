@@ -5,7 +5,9 @@
 
 mod assembly;
 mod function;
+mod lines;
 mod mix;
+mod region;
 mod source;
 mod source_files;
 
@@ -16,6 +18,7 @@ use profiler_store::query::Cost;
 use profiler_store::{Location, Profile, Space, Weight};
 
 pub use mix::Subject as MixSubject;
+pub use region::Region;
 
 use crate::symbolize::{Binaries, DebugOptions, OnProgress};
 use function::Function;

@@ -23,10 +23,18 @@ pub fn diff(
     earlier: &dyn Source,
     context: &Context,
 ) -> Result<api::DiffResponse, Status> {
-    let before = context.selection("before", request.before)?;
+    let first = Context {
+        source: earlier,
+        ..*context
+    };
+    let before = first.selection("before", request.before)?;
     let after = context.selection("after", request.after)?;
-    if before.profile_type != after.profile_type {
-        return Err(invalid("after.profile_type", "it must be that of `before`"));
+    let was = first.profile_type("before", &before.profile_type)?;
+    let is = context.profile_type("after", &after.profile_type)?;
+    if was != is {
+        let (was, is) = (was.title(), is.title());
+        let problem = format!("{is} cannot be compared with the {was} of the first side");
+        return Err(invalid("after.profile_type", problem));
     }
     let measure = api::Measure::try_from(request.measure);
     let measure = measure.map_err(|error| invalid("measure", error))?.into();

@@ -125,10 +125,11 @@ impl Question for api::TimeSeriesRequest {
                 lost: Some(lost.into()),
             });
         let steps: Vec<api::Step> = steps.collect();
+        let per_base = 1e9 / coverage.profile_type.scale().base;
         let point = |&(step, weight): &(usize, Weight)| api::Point {
             step: step as u32,
             weight: Some(weight.into()),
-            cores: weight.nanos as f64 / timeline.steps[step].0.max(1) as f64,
+            rate: weight.nanos as f64 * per_base / timeline.steps[step].0.max(1) as f64,
         };
         let series = timeline.series.iter().map(|series| api::Series {
             labels: labels(&series.labels),

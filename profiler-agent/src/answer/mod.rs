@@ -64,6 +64,7 @@ impl<'a> Context<'a> {
             truncated: Some(coverage.truncated.into()),
             unnamed: Some(coverage.unnamed.into()),
             damaged_blocks: coverage.damaged_blocks,
+            profile_type: Some((&coverage.profile_type).into()),
         })
     }
 }

@@ -8,6 +8,7 @@ use tonic::Status;
 
 use super::{Context, failed};
 use crate::api::{self, selection::Since};
+use crate::collect::Measure;
 
 pub const DEFAULT_RANGE_NANOS: i64 = 300_000_000_000;
 pub const DEFAULT_LIMIT: u32 = 20;
@@ -46,7 +47,11 @@ impl Context<'_> {
             let parsed = (!text.is_empty()).then(|| text.parse::<FunctionPattern>());
             parsed.transpose().map_err(|error| bad(name, &error))
         };
-        let mut selection = Selection {
+        Ok(Selection {
+            profile_type: self
+                .profile_type(field, &request.profile_type)?
+                .name()
+                .into(),
             range: start..end,
             selector: (request.selector.parse()).map_err(|error| bad("selector", &error))?,
             filter: StackFilter {
@@ -54,25 +59,32 @@ impl Context<'_> {
                 ignore: pattern("ignore", &request.ignore)?,
                 ..StackFilter::default()
             },
-            ..Selection::default()
-        };
-        if !request.profile_type.is_empty() {
-            let types = self.profile_types()?;
-            let names: Vec<&str> = types.iter().map(ProfileType::name).collect();
-            if !names.contains(&&*request.profile_type) {
-                let problem = format!("it must be one of: {}", names.join(", "));
-                return Err(bad("profile_type", &problem));
-            }
-            selection.profile_type = request.profile_type;
-        }
-        Ok(selection)
+        })
     }
 
-    /// CPU time is always among them, so that a new agent is no error.
+    /// The type of this name, or without one the first.
+    pub fn profile_type(&self, field: &str, name: &str) -> Result<ProfileType, Status> {
+        let types = self.profile_types()?;
+        if let Some(found) = types.iter().find(|of| name.is_empty() || of.name() == name) {
+            return Ok(found.clone());
+        }
+        let names = Vec::from_iter(types.iter().map(ProfileType::name)).join(", ");
+        let problem = match Measure::PROFILES.contains(&name) {
+            true => format!(
+                "{name} is not collected, only {names}. Start the agent with --profile {name}"
+            ),
+            false => format!("it must be one of: {names}"),
+        };
+        Err(invalid(&format!("{field}.profile_type"), problem))
+    }
+
+    /// CPU time first. A source without samples has that too, so that a new agent is no error.
     pub fn profile_types(&self) -> Result<Vec<ProfileType>, Status> {
         let mut types = self.source.profile_types().map_err(failed)?;
-        types.retain(|other| *other != ProfileType::CPU);
-        types.insert(0, ProfileType::CPU);
+        types.sort_by_key(|of| (*of != ProfileType::CPU, !of.is_time(), of.clone()));
+        if types.is_empty() {
+            types.push(ProfileType::CPU);
+        }
         Ok(types)
     }
 }

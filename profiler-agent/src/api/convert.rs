@@ -58,6 +58,25 @@ impl api::Weight {
     }
 }
 
+impl From<&store::ProfileType> for api::ProfileType {
+    fn from(of: &store::ProfileType) -> Self {
+        Self {
+            name: of.name().into(),
+            unit: of.unit().into(),
+        }
+    }
+}
+
+impl api::Coverage {
+    /// An absent type is CPU time.
+    pub fn type_of(coverage: Option<&Self>) -> store::ProfileType {
+        let named = coverage.and_then(|coverage| coverage.profile_type.as_ref());
+        named
+            .and_then(|of| store::ProfileType::new(&of.name, &of.unit))
+            .unwrap_or_default()
+    }
+}
+
 impl From<&store::Call> for api::Frame {
     fn from(call: &store::Call) -> Self {
         let origin = match call.origin {
@@ -128,6 +147,7 @@ impl From<api::Function> for store::HotFunction {
 impl From<api::HotFunctionsResponse> for store::HotFunctions {
     fn from(response: api::HotFunctionsResponse) -> Self {
         Self {
+            profile_type: api::Coverage::type_of(response.coverage.as_ref()),
             overall: response.functions.into_iter().map(Into::into).collect(),
             own: response.own_functions.into_iter().map(Into::into).collect(),
             count: response.function_count as usize,
@@ -149,9 +169,9 @@ impl From<api::Grouping> for query::Grouping {
 impl From<api::Measure> for query::Measure {
     fn from(measure: api::Measure) -> Self {
         match measure {
-            api::Measure::Unspecified => Self::Cores,
+            api::Measure::Unspecified => Self::Rate,
             api::Measure::Share => Self::Share,
-            api::Measure::Time => Self::Time,
+            api::Measure::Amount => Self::Amount,
         }
     }
 }
@@ -171,9 +191,9 @@ impl From<query::Change> for api::Change {
         Self {
             before: Some(change.weights[0].into()),
             after: Some(change.weights[1].into()),
-            cores: Some(change.cores.into()),
+            rate: Some(change.rate.into()),
             share: Some(change.share.into()),
-            time: Some(change.time.into()),
+            amount: Some(change.amount.into()),
         }
     }
 }

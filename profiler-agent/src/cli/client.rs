@@ -68,7 +68,7 @@ impl Client {
         let selection = Some(selection);
         let pieces: Vec<api::PprofResponse> =
             self.call("Pprof", api::PprofRequest { selection }).await?;
-        let coverage = pieces.first().and_then(|piece| piece.coverage);
+        let coverage = pieces.first().and_then(|piece| piece.coverage.clone());
         let file = Vec::from_iter(pieces.into_iter().flat_map(|piece| piece.data));
         let profile = read_pprof(&file);
         let profile =

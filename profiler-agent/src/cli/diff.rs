@@ -7,7 +7,7 @@ use std::process::ExitCode;
 use anyhow::{Result, ensure};
 use clap::value_parser;
 use profiler_store::format::{Format, origin_suffix, printable};
-use profiler_store::{Origin, Selector, Space, window_start};
+use profiler_store::{Origin, ProfileType, Selector, Source, Space, window_start};
 
 use super::input::{InputArgs, checked, locally};
 use super::output::{OutputArgs, Outputs, print};
@@ -43,7 +43,7 @@ pub struct Args {
     #[arg(long, value_name = "TIME", value_parser = parse_moment, conflicts_with = "before")]
     base_until: Option<Moment>,
 
-    /// What to compare [default: time for two files, and otherwise cores]
+    /// What to compare [default: amount for two files, and otherwise rate]
     #[arg(long, value_name = "MEASURE")]
     by: Option<Measure>,
 
@@ -75,12 +75,14 @@ pub struct Args {
 
 #[derive(clap::ValueEnum, Clone, Copy, Debug)]
 enum Measure {
-    /// CPU time divided by the time observed
-    Cores,
-    /// The share of each side's CPU time, for loads that differ
+    /// The amount divided by the time observed, which for CPU time is cores
+    #[value(alias = "cores")]
+    Rate,
+    /// The share of each side's amount, for loads that differ
     Share,
-    /// CPU time, for two runs of the same work
-    Time,
+    /// Seconds, bytes or events, for two runs of the same work
+    #[value(alias = "time")]
+    Amount,
 }
 
 fn parse_percent(text: &str) -> Result<f64> {
@@ -91,9 +93,9 @@ fn parse_percent(text: &str) -> Result<f64> {
 
 pub fn run(args: Args) -> Result<ExitCode> {
     let by_default = if args.after.is_some() {
-        Measure::Time
+        Measure::Amount
     } else {
-        Measure::Cores
+        Measure::Rate
     };
     let measure = args.by.unwrap_or(by_default);
     let page = args.check_output()?;
@@ -122,10 +124,10 @@ impl Args {
     fn check(&self, answer: &api::DiffResponse, measure: Measure) -> Result<()> {
         let overall = answer.overall.unwrap_or_default();
         for (side, coverage, total) in [
-            ("first", answer.before_coverage, overall.before),
-            ("second", answer.after_coverage, overall.after),
+            ("first", &answer.before_coverage, overall.before),
+            ("second", &answer.after_coverage, overall.after),
         ] {
-            let coverage = coverage.unwrap_or_default();
+            let coverage = coverage.clone().unwrap_or_default();
             let is_observed = coverage.observed.is_some_and(|time| api::nanos(time) > 0);
             let has_samples = !api::Weight::to_store(total).is_zero();
             ensure!(
@@ -134,8 +136,8 @@ impl Args {
                 show_range(&coverage)
             );
             ensure!(
-                is_observed || !matches!(measure, Measure::Cores),
-                "the {side} side states no duration, so it has no cores: use --by time or --by share"
+                is_observed || !matches!(measure, Measure::Rate),
+                "the {side} side states no duration, so it has no rate: use --by amount or --by share"
             );
             // A gate must not pass because of a mistyped selector.
             ensure!(
@@ -164,14 +166,14 @@ impl Args {
         if self.after.is_some() {
             self.input.refuse_range()?;
         }
-        let [before, after] = self.selections()?;
-        let request = api::DiffRequest {
+        let [before, mut after] = self.selections()?;
+        let mut request = api::DiffRequest {
             before: Some(before.clone()),
             after: Some(after.clone()),
             measure: i32::from(match measure {
-                Measure::Cores => api::Measure::Unspecified,
+                Measure::Rate => api::Measure::Unspecified,
                 Measure::Share => api::Measure::Share,
-                Measure::Time => api::Measure::Time,
+                Measure::Amount => api::Measure::Amount,
             }),
             limit: self.limit,
         };
@@ -180,6 +182,13 @@ impl Args {
             return self.check(&answer, measure).map(|()| answer);
         }
         let earlier = self.input.load(self.before.as_deref(), &before).await?;
+        if self.after.is_none()
+            && let Some(of) = earlier.profile_types()?.first()
+        {
+            // A file is compared with the agent's profile of the same type.
+            after.profile_type = of.name().into();
+            request.after = Some(after.clone());
+        }
         let later = self.input.load(self.after.as_deref(), &after).await?;
         let by = request.measure().into();
         let (answer, before, after) = locally(&later, |context| {
@@ -230,42 +239,57 @@ impl Args {
 }
 
 impl Measure {
-    fn shift(self, change: Option<api::Change>) -> api::Shift {
+    /// In the unit that is shown.
+    fn shift(self, of: &ProfileType, change: Option<api::Change>) -> api::Shift {
         let change = change.unwrap_or_default();
         let shift = match self {
-            Self::Cores => change.cores,
-            Self::Share => change.share,
-            Self::Time => change.time,
+            Self::Rate => change.rate,
+            Self::Share => return change.share.unwrap_or_default(),
+            Self::Amount => change.amount,
         };
-        shift.unwrap_or_default()
+        let (shift, scale) = (shift.unwrap_or_default(), of.scale());
+        let [before, after] = [shift.before, shift.after].map(|n| n * (scale.base / scale.size));
+        api::Shift {
+            before,
+            after,
+            ..shift
+        }
+    }
+
+    fn decimals(self, of: &ProfileType) -> usize {
+        match self {
+            Self::Amount => of.scale().decimals,
+            Self::Rate | Self::Share => 3,
+        }
     }
 
     /// The difference, with a mark if it is beyond noise.
-    fn difference(self, change: Option<api::Change>) -> String {
-        let shift = self.shift(change);
+    fn difference(self, of: &ProfileType, change: Option<api::Change>) -> String {
+        let shift = self.shift(of, change);
         let (mark, by) = (
             if shift.significant { '*' } else { ' ' },
             shift.after - shift.before,
         );
         match self {
             Self::Share => format!("{:+.1}%{mark}", 100.0 * by),
-            Self::Cores | Self::Time => format!("{by:+.3}{mark}"),
+            Self::Rate | Self::Amount => format!("{by:+.*}{mark}", self.decimals(of)),
         }
     }
 
     fn write(self, answer: &api::DiffResponse, all: bool, out: &mut impl Write) -> io::Result<()> {
         let overall = answer.overall.unwrap_or_default();
         write!(out, "Before: ")?;
-        write_coverage(answer.before_coverage, overall.before, out)?;
+        write_coverage(answer.before_coverage.as_ref(), overall.before, out)?;
         write!(out, "After:  ")?;
-        write_coverage(answer.after_coverage, overall.after, out)?;
+        write_coverage(answer.after_coverage.as_ref(), overall.after, out)?;
 
+        let of = &api::Coverage::type_of(answer.after_coverage.as_ref());
         // Shares are always shown, so the first columns have something else.
         let (amount, unit) = match self {
-            Self::Time => (Self::Time, "seconds"),
-            Self::Cores | Self::Share => (Self::Cores, "cores"),
+            Self::Amount => (Self::Amount, of.scale().name.into()),
+            Self::Rate | Self::Share => (Self::Rate, of.rate_name()),
         };
-        let difference = amount.difference(answer.overall);
+        let difference = amount.difference(of, answer.overall);
         writeln!(out, "\nOverall: {} {unit}", difference.trim_end())?;
         let count = if all {
             answer.function_count
@@ -277,15 +301,17 @@ impl Measure {
         }
         writeln!(
             out,
-            "In {unit}, of self time but for TOTAL. A * marks a change beyond sampling noise.\n"
+            "In {unit}, of self {} but for TOTAL. A * marks a change beyond sampling noise.\n",
+            of.scale().quantity
         )?;
         writeln!(
             out,
             "   BEFORE      AFTER     CHANGE     SHARE      TOTAL   FUNCTION"
         )?;
+        let decimals = amount.decimals(of);
         let listed = &answer.functions[..answer.functions.len().min(count as usize)];
         for function in listed {
-            let api::Shift { before, after, .. } = amount.shift(function.self_change);
+            let api::Shift { before, after, .. } = amount.shift(of, function.self_change);
             let space = if function.kernel {
                 Space::Kernel
             } else {
@@ -293,10 +319,10 @@ impl Measure {
             };
             writeln!(
                 out,
-                "{before:9.3}  {after:9.3}  {:>10} {:>9} {:>10}  {}{}",
-                amount.difference(function.self_change),
-                Self::Share.difference(function.self_change),
-                amount.difference(function.total_change),
+                "{before:9.decimals$}  {after:9.decimals$}  {:>10} {:>9} {:>10}  {}{}",
+                amount.difference(of, function.self_change),
+                Self::Share.difference(of, function.self_change),
+                amount.difference(of, function.total_change),
                 printable(&function.function),
                 origin_suffix(space, Origin::Physical),
             )?;

@@ -17,11 +17,15 @@ use super::show::ends;
 use super::time::{Moment, parse_moment};
 use crate::answer::{Context, Question};
 use crate::api::{self, selection::Since};
+use crate::collect::Measure;
 use crate::history::now_unix_nanos;
 use crate::symbolize::{DebugOptions, name_profile};
 
 #[derive(clap::Args, Debug)]
 pub struct InputArgs {
+    /// What to show, of the types that the agent collects [default: cpu, or a file's own]
+    #[arg(long, value_name = "TYPE", value_parser = Measure::PROFILES)]
+    profile: Option<String>,
     /// Only the samples with these labels, as in '{service_name="api"}'
     #[arg(long, value_parser = checked::<Selector>)]
     pub selector: Option<String>,
@@ -80,7 +84,7 @@ impl InputArgs {
             selector: self.selector.clone().unwrap_or_default(),
             focus: self.focus.clone().unwrap_or_default(),
             ignore: self.ignore.clone().unwrap_or_default(),
-            profile_type: String::new(),
+            profile_type: self.profile.clone().unwrap_or_default(),
         })
     }
 
@@ -123,6 +127,12 @@ impl InputArgs {
     ) -> Result<(Profile, Range<i64>)> {
         let (profile, range) = if let Some(path) = file {
             let profile = read(path).with_context(|| format!("cannot read {}", path.display()))?;
+            let (held, wanted) = (profile.profile_type.name(), &selection.profile_type);
+            ensure!(
+                wanted.is_empty() || wanted == held,
+                "{} is a profile of {held}, and not of {wanted}",
+                path.display()
+            );
             let range = profile.start_unix_nanos..profile.end_unix_nanos();
             (profile, range)
         } else {

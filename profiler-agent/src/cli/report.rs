@@ -1,6 +1,6 @@
 //! `profiler report`: a selection of an agent's history or of a saved profile, in any format.
 
-use std::io;
+use std::io::{self, Write};
 use std::path::PathBuf;
 use std::process::ExitCode;
 
@@ -14,6 +14,7 @@ use super::output::{OutputArgs, print};
 use super::runtime;
 use super::show::write_coverage;
 use super::top::View;
+use crate::annotate::Region;
 
 #[derive(clap::Args, Debug)]
 #[command(mut_group("OutputArgs", |group| group.conflicts_with("View")))]
@@ -28,6 +29,9 @@ pub struct Args {
     /// Fold the frames of the loader, libraries, runtimes and the kernel into their callers
     #[arg(long)]
     own_code: bool,
+
+    #[command(flatten)]
+    region: Region,
 
     #[command(flatten)]
     view: View,
@@ -48,7 +52,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
     );
     let is_view = outputs.is_empty() && args.code.is_empty();
     runtime::block_on(async {
-        if is_view && !args.own_code {
+        if is_view && !args.own_code && args.region.is_everything() {
             return args.view.print(&args.input, args.file).await;
         }
         if args.file.is_some() {
@@ -61,6 +65,12 @@ pub fn run(args: Args) -> Result<ExitCode> {
         if args.file.is_none() || selection != Default::default() {
             let loaded = Snapshot::of(&std::mem::take(&mut profile), range.clone());
             (profile, coverage) = select(&loaded, selection)?;
+        }
+        let selected = profile.total();
+        if let Some((part, note)) = args.region.cut(&profile)? {
+            profile = part;
+            // With standard error closed, the report still stands.
+            let _ = io::stderr().write_all(note.as_bytes());
         }
         // After the selection, so that `--focus malloc` finds the own code that allocates.
         if args.own_code {
@@ -75,7 +85,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
         outputs.write(&profile)?;
         if args.file.is_none() {
             // The outputs are written, and matter more.
-            let _ = write_coverage(coverage, Some(profile.total().into()), &mut io::stderr());
+            let _ = write_coverage(coverage.as_ref(), Some(selected.into()), &mut io::stderr());
         }
         args.code.print(&profile, &args.input.debug)
     })?;

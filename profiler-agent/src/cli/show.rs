@@ -38,11 +38,15 @@ pub fn show_range(coverage: &api::Coverage) -> String {
 }
 
 pub fn write_coverage(
-    coverage: Option<api::Coverage>,
+    coverage: Option<&api::Coverage>,
     total: Option<api::Weight>,
     out: &mut impl Write,
 ) -> io::Result<()> {
-    let (coverage, total) = (coverage.unwrap_or_default(), api::Weight::to_store(total));
+    let of = api::Coverage::type_of(coverage);
+    let (coverage, total) = (
+        coverage.cloned().unwrap_or_default(),
+        api::Weight::to_store(total),
+    );
     let [start, end] = ends(&coverage);
     let observed = api::nanos(coverage.observed.unwrap_or_default()) as f64 / 1e9;
     let span = end.saturating_sub(start) as f64 / 1e9;
@@ -61,9 +65,10 @@ pub fn write_coverage(
         }
     }
     if total.count > 0 {
-        write!(out, "{} samples, {:.2} s", total.count, total.seconds())?;
+        write!(out, "{}", of.describe_with_samples(total))?;
         if !is_timeless {
-            write!(out, ", {:.2} cores", total.seconds() / observed)?;
+            let rate = total.nanos as f64 / of.scale().size / observed;
+            write!(out, ", {rate:.2} {}", of.rate_name())?;
         }
         let percent = |part| 100.0 - 100.0 * api::Weight::to_store(part).share_of(total);
         let (whole, named) = (percent(coverage.truncated), percent(coverage.unnamed));
@@ -71,12 +76,11 @@ pub fn write_coverage(
     }
     let lost = api::Weight::to_store(coverage.lost);
     if !lost.is_zero() {
-        writeln!(
-            out,
-            "{} samples ({:.2} s) were lost",
-            lost.count,
-            lost.seconds()
-        )?;
+        write!(out, "{} {}", lost.count, of.counted_when_lost())?;
+        if of.counts_samples() {
+            write!(out, " ({})", of.scale().amount(lost))?;
+        }
+        writeln!(out, " were lost")?;
     }
     match coverage.damaged_blocks {
         0 => Ok(()),
@@ -108,9 +112,10 @@ pub fn write_stacks(response: api::HotStacksResponse, out: &mut impl Write) -> i
     if listed == 0 {
         return writeln!(out, "No samples.");
     }
+    let scale = api::Coverage::type_of(response.coverage.as_ref()).scale();
     for stack in response.stacks {
-        let seconds = api::Weight::to_store(stack.weight).seconds();
-        write!(out, "{:5.1}%  {seconds:.3}s", 100.0 * stack.share)?;
+        let amount = scale.cell(api::Weight::to_store(stack.weight));
+        write!(out, "{:5.1}%  {amount}", 100.0 * stack.share)?;
         if let Some(process) = stack.labels.get(label::PROCESS) {
             write!(out, "  {}", printable(process))?;
         }
@@ -143,11 +148,12 @@ pub fn write_calls(
     if within.is_zero() {
         return writeln!(out, "No samples have a function named {function}.");
     }
+    let scale = api::Coverage::type_of(response.coverage.as_ref()).scale();
     let figures = |weight: Weight, of| {
         format!(
-            "{:5.1}%  {:8.3}s",
+            "{:5.1}%  {:>9}",
             100.0 * weight.share_of(of),
-            weight.seconds()
+            scale.cell(weight)
         )
     };
     writeln!(out, "{}  {function}", figures(within, all))?;
@@ -158,7 +164,7 @@ pub fn write_calls(
     ] {
         let listed = neighbours.len();
         if listed > 0 {
-            writeln!(out, "\n{title}, by their share of its time")?;
+            writeln!(out, "\n{title}, by their share of its {}", scale.quantity)?;
         }
         for api::Neighbour { frame, weight } in neighbours {
             let figures = figures(api::Weight::to_store(weight), within);

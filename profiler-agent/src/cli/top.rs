@@ -136,7 +136,7 @@ impl View {
                 if self.json {
                     return json(&answer);
                 }
-                write_coverage(answer.coverage, answer.total, &mut out)?;
+                write_coverage(answer.coverage.as_ref(), answer.total, &mut out)?;
                 out.push(b'\n');
                 answer
             }};

@@ -113,14 +113,10 @@ impl Profiler for Service {
                 (context.source).totals(&selection, None, context.budget, &mut |_| Ok(()));
             let coverage = coverage.map_err(failed)?;
             let types = context.profile_types()?;
-            let types = types.iter().map(|profile_type| api::ProfileType {
-                name: profile_type.name().to_owned(),
-                unit: profile_type.unit().to_owned(),
-            });
             Ok(api::StatusResponse {
                 version: env!("CARGO_PKG_VERSION").to_owned(),
                 now: Some(api::timestamp(context.now)),
-                profile_types: types.collect(),
+                profile_types: types.iter().map(Into::into).collect(),
                 storage: None,
                 total: Some(coverage.total.into()),
                 coverage: context.coverage(&coverage),

@@ -121,7 +121,10 @@ fn first_window(
     };
     let next = held(&narrowed)?.map_or(range.end, |held| held.end_unix_nanos.max(range.end));
     let reply = window(request, range, context)?;
-    let coverage = reply.stacks.as_ref().and_then(|stacks| stacks.coverage);
+    let coverage = reply
+        .stacks
+        .as_ref()
+        .and_then(|stacks| stacks.coverage.as_ref());
     let observed = coverage.and_then(|coverage| coverage.observed);
     Ok((
         observed

@@ -142,6 +142,25 @@ impl ProfileBuilder {
     }
 }
 
+impl Profile {
+    /// The samples whose stacks pass through a location that is `wanted`.
+    pub fn through(&self, wanted: impl Fn(&Location) -> bool) -> Self {
+        let is_wanted = Vec::from_iter(self.locations.iter().map(|at| wanted(at)));
+        let mut builder = ProfileBuilder::new();
+        builder.add_header(self);
+        let mut remap = builder.remap(&self.locations, &self.label_sets);
+        let kept = Vec::from_iter(self.samples.iter().map(|sample| {
+            let passes = sample.stack.iter().any(|&at| is_wanted[at as usize]);
+            passes.then(|| remap.add(sample))
+        }));
+        builder.ticks.extend(self.ticks.iter().filter_map(|tick| {
+            let sample = kept[tick.sample as usize]?;
+            Some(Tick { sample, ..*tick })
+        }));
+        builder.build()
+    }
+}
+
 /// Hashes each location and label set once, and only if a sample uses it.
 struct Remap<'a> {
     builder: &'a mut ProfileBuilder,

@@ -20,6 +20,7 @@ mod series;
 mod source;
 mod stacks;
 mod summary;
+mod units;
 
 pub use budget::{Budget, QueryError};
 pub use builder::ProfileBuilder;
@@ -39,3 +40,4 @@ pub use series::CpuSeries;
 pub use source::{Held, Hottest, Source, Step, Visitor};
 pub use stacks::{Call, Stack, Stacks};
 pub use summary::{Blame, Summary};
+pub use units::Scale;

@@ -86,12 +86,12 @@ pub struct Profile {
     pub profile_type: ProfileType,
     pub start_unix_nanos: i64,
     pub duration_nanos: u64,
-    /// The nominal time between two samples of one CPU.
+    /// The nominal value of one count: for CPU time, the time between two samples of one CPU.
     pub period_nanos: u64,
     pub locations: Vec<Arc<Location>>,
     pub label_sets: Vec<Arc<Labels>>,
     pub samples: Vec<Sample>,
-    /// CPU time that was in scope, but whose samples were dropped.
+    /// What was in scope, but whose samples were dropped.
     pub lost: Weight,
     /// When each sample was taken. Empty unless the recorder was asked to keep that.
     pub ticks: Vec<Tick>,
@@ -101,6 +101,25 @@ impl Profile {
     /// The weight of all samples, without those that were lost.
     pub fn total(&self) -> Weight {
         self.samples.iter().map(|sample| sample.weight).sum()
+    }
+
+    /// The part of its sample's weight that a tick has.
+    pub fn weight_of(&self, tick: &Tick) -> Weight {
+        let count = match self.profile_type.counts_samples() {
+            true => 1,
+            false => (tick.nanos / self.period_nanos.max(1)).max(1),
+        };
+        let nanos = tick.nanos;
+        Weight { count, nanos }
+    }
+
+    /// Whether a sample is of time off the CPU. Its ticks then mark where each wait begins.
+    pub fn is_wait(&self, sample: &Sample) -> bool {
+        let is_state = |&at: &u32| {
+            let Location { space, frames, .. } = &*self.locations[at as usize];
+            *space == Space::Kernel && frames.iter().any(|frame| frame.function.starts_with('['))
+        };
+        self.profile_type.has_waits() && sample.stack.first().is_some_and(is_state)
     }
 
     pub fn end_unix_nanos(&self) -> i64 {
@@ -129,14 +148,16 @@ pub struct Tick {
     pub pid: u32,
     pub tid: u32,
     pub unix_nanos: i64,
-    /// The CPU time that it stands for.
+    /// What it stands for, in the unit of the profile's type.
     pub nanos: u64,
 }
 
-/// A number of samples, and the time that they stand for.
+/// What samples add up to.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Weight {
+    /// Samples, periods, pages or events: see [`ProfileType::counted`].
     pub count: u64,
+    /// The value, in the unit of the profile's type: nanoseconds, bytes or a count.
     pub nanos: u64,
 }
 
@@ -149,7 +170,7 @@ impl Weight {
         self.nanos as f64 / 1e9
     }
 
-    /// This time as a fraction of `total`'s, and zero if that has none.
+    /// This value as a fraction of `total`'s, and zero if that has none.
     pub fn share_of(self, total: Self) -> f64 {
         self.nanos as f64 / total.nanos.max(1) as f64
     }

@@ -43,6 +43,7 @@ impl Profile {
         let samples: Vec<u32> = samples.collect();
         builder.add_ticks(&self.ticks, &samples);
         Self {
+            profile_type: self.profile_type.clone(),
             start_unix_nanos: self.start_unix_nanos,
             duration_nanos: self.duration_nanos,
             period_nanos: self.period_nanos,

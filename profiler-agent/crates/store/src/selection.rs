@@ -49,6 +49,8 @@ impl Selection {
 /// What an answer rests on.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Coverage {
+    /// What the weights measure.
+    pub profile_type: ProfileType,
     /// The selected range, widened to the windows and roll-ups that it touches.
     pub range: Range<i64>,
     /// The time in the range for which there is data. About the rest nothing is known.

@@ -7,7 +7,7 @@ use crate::{Budget, Coverage, Labels, Profile, ProfileType, QueryError, Selectio
 pub type Visitor<'a, T> = &'a mut dyn FnMut(&T) -> Result<(), QueryError>;
 
 pub trait Source: Send + Sync {
-    /// The types of which there are samples.
+    /// The types of which there are samples, and `wall` if there are both of its parts.
     fn profile_types(&self) -> Result<Vec<ProfileType>, QueryError>;
 
     /// What is held in the range of `selection`, if anything is.

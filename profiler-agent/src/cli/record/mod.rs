@@ -19,6 +19,7 @@ use rustix::process::Resource;
 use super::code::CodeArgs;
 use super::duration::parse_duration;
 use super::output::{self, OutputArgs, Owner};
+use crate::annotate::Region;
 use crate::collect::{Collector, MAX_FREQUENCY, Measure, RECORD_FREQUENCY, Scope, Settings};
 use crate::labels::LabelOptions;
 use crate::symbolize::DebugOptions;
@@ -65,6 +66,9 @@ pub struct Args {
     /// Fold the frames of the loader, libraries, runtimes and the kernel into their callers
     #[arg(long)]
     own_code: bool,
+
+    #[command(flatten)]
+    region: Region,
 
     #[command(flatten)]
     labels: LabelOptions,
@@ -130,7 +134,16 @@ pub fn run(args: Args) -> Result<ExitCode> {
     let health = collector.health();
     drop(collector);
 
-    let mut verdict = verdict::describe(&profile, &health, runs.as_ref());
+    // A recording cannot be made again, so a region that is not found leaves all of it.
+    let (region, found) = match args.region.cut(&profile) {
+        Ok(region) => (region, Ok(())),
+        Err(error) => (
+            None,
+            Err(error.context("the whole profile is given, since the region is not found")),
+        ),
+    };
+    let mut verdict = verdict::describe(&profile, region.as_ref(), &health, runs.as_ref());
+    let profile = region.map_or(profile, |(part, _)| part);
     let profile = if args.own_code {
         profile.own_code()
     } else {
@@ -153,6 +166,6 @@ pub fn run(args: Args) -> Result<ExitCode> {
     );
     // With standard error closed, the profile still stands.
     let _ = io::stderr().write_all(verdict.as_bytes());
-    shown?;
+    found.and(shown)?;
     Ok(runs.map_or(ExitCode::SUCCESS, |runs| runs.exit_code))
 }

@@ -2,7 +2,7 @@
 
 use profiler_common::unwind::Ending;
 use profiler_store::format::printable;
-use profiler_store::{Blame, Module, Profile, Summary, Weight};
+use profiler_store::{Blame, Module, Profile, ProfileType, Summary, Weight};
 
 use super::session::Runs;
 use crate::collect::Health;
@@ -16,15 +16,21 @@ const GOOD_SAMPLES: u64 = 1000;
 /// A smaller share of stacks is not worth blaming a module for.
 const NOTABLE_SHARE: f64 = 0.01;
 
-pub fn describe(profile: &Profile, health: &Health, runs: Option<&Runs>) -> String {
+/// `region` is the part that is kept, with what is said of it.
+pub fn describe(
+    profile: &Profile,
+    region: Option<&(Profile, String)>,
+    health: &Health,
+    runs: Option<&Runs>,
+) -> String {
     let summary = profile.summary();
-    let total = summary.total;
+    let (of, total) = (&profile.profile_type, summary.total);
     let mut lines = Vec::new();
     if total.count > 0 {
         lines.push(format!(
-            "{} samples, {:.2} s of CPU: {} of stacks whole, {} fully named, {} unwound in the kernel",
-            total.count,
-            total.nanos as f64 / 1e9,
+            "{} samples, {}: {} of stacks whole, {} fully named, {} unwound in the kernel",
+            health.samples,
+            of.describe(total),
             percent(summary.whole_share()),
             percent(summary.named_share()),
             percent(health.unwound_in_kernel as f64 / health.samples as f64),
@@ -34,31 +40,47 @@ pub fn describe(profile: &Profile, health: &Health, runs: Option<&Runs>) -> Stri
     lines.extend(health.runtimes.iter().map(RuntimeCount::describe));
     lines.extend(blame(&summary));
     if profile.lost.count > 0 {
-        let lost = profile.lost.count;
+        let (lost, counted) = (profile.lost.count, of.counted_when_lost());
         lines.push(format!(
-            "warning: {lost} samples were lost to overload. Lower --frequency"
+            "warning: {lost} {counted} were lost to overload. Lower --frequency"
         ));
     }
 
     if let Some(runs) = runs.filter(|runs| runs.count < runs.wanted) {
         lines.push(format!("Stopped at run {} of {}", runs.count, runs.wanted));
     }
-    if total.count < ENOUGH_SAMPLES {
-        let remedy = match runs {
-            Some(runs) => {
-                let needed = u64::from(runs.count) * GOOD_SAMPLES / total.count.max(1);
-                format!("Run it more often, with --repeat {}", round_up(needed))
-            }
-            None => {
-                "Record for longer, or while the target is busy: waiting leaves no samples".into()
-            }
-        };
+    let mut samples = health.samples;
+    if let Some((part, note)) = region {
+        lines.push(note.trim_end().into());
+        samples = (samples as f64 * part.total().share_of(total)).round() as u64;
+    }
+    if samples < ENOUGH_SAMPLES {
+        let remedy = remedy_for_few(samples, of, runs);
         lines.push(format!(
-            "warning: too few samples ({}) for a reliable profile. {remedy}",
-            total.count
+            "warning: too few samples ({samples}) for a reliable profile. {remedy}"
         ));
     }
     lines.into_iter().map(|line| line + "\n").collect()
+}
+
+fn remedy_for_few(samples: u64, of: &ProfileType, runs: Option<&Runs>) -> String {
+    let action = match runs {
+        Some(runs) => {
+            let needed = u64::from(runs.count) * GOOD_SAMPLES / samples.max(1);
+            format!("Run it more often, with --repeat {}", round_up(needed))
+        }
+        None => "Record for longer".into(),
+    };
+    match of {
+        _ if of.has_waits() => {
+            format!("Each wait is timed, but so few may not be typical. {action}")
+        }
+        _ if *of == ProfileType::CPU => format!("{action}. If it mostly waits, use --profile wall"),
+        _ if *of == ProfileType::PAGE_FAULTS => {
+            format!("Only memory that is touched for the first time leaves any. {action}")
+        }
+        _ => format!("The event was rare. {action}"),
+    }
 }
 
 /// The modules in which stacks stop or lack names, each with its remedy.

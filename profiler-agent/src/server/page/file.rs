@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::io::{self, Write};
 
 use profiler_store::query::{CallTree, Measure, Shape, Side};
-use profiler_store::{Budget, Profile, QueryError, Selection, Snapshot, Source, Weight};
+use profiler_store::{Budget, Profile, QueryError, Selection, Snapshot, Weight};
 use serde::Serialize;
 
 use super::document::Document;
@@ -37,12 +37,12 @@ struct Times {
 pub fn write_profile(profile: &Profile, out: &mut dyn Write) -> io::Result<()> {
     let snapshot = Snapshot::of(profile, profile.start_unix_nanos..profile.end_unix_nanos());
     let timed = Some(profile).filter(|profile| !profile.ticks.is_empty());
-    let mut all = Selection::default();
-    if let Some(held) = snapshot.profile_types().map_err(io::Error::other)?.first() {
-        all.profile_type = held.name().into();
-    }
+    let all = Selection {
+        profile_type: profile.profile_type.name().into(),
+        ..Selection::default()
+    };
     write(
-        Contents::query(&[(&snapshot, &all)], Measure::Time, timed),
+        Contents::query(&[(&snapshot, &all)], Measure::Amount, timed),
         out,
     )
 }
@@ -65,11 +65,8 @@ impl Contents {
     ) -> Result<Self, QueryError> {
         let budget = Budget::default();
         let mut tree = CallTree::query(sides, &Shape::Down, None, &budget)?;
-        let (source, selection) = sides[0];
-        let mut types = source.profile_types()?.into_iter();
-        let profile_type = types.find(|held| held.name() == selection.profile_type);
         Ok(Self {
-            profile_type: (&profile_type.unwrap_or_default()).into(),
+            profile_type: (&tree.coverage[0].profile_type).into(),
             measure: measure_name(measure),
             times: timed.map(|profile| Times::of(profile, &tree.locate(profile))),
             stacks: Stacks::of(&tree).with_figures(&tree, sides, &budget)?,
@@ -82,17 +79,38 @@ impl Times {
     fn of(profile: &Profile, ends: &[usize]) -> Self {
         let first = profile.start_unix_nanos;
         let end = profile.end_unix_nanos().max(first + 1);
-        let least = ((end - first) / MAX_STEPS).max(MIN_SAMPLES * profile.period_nanos as i64);
+        let period = if profile.profile_type.is_time() {
+            profile.period_nanos as i64
+        } else {
+            0
+        };
+        let least = ((end - first) / MAX_STEPS).max(MIN_SAMPLES * period);
         let mut round = (6..18).flat_map(|power| [1, 2, 5].map(|digit| digit * 10_i64.pow(power)));
         let step = round.find(|&step| step >= least).unwrap_or(least);
         let start = first - first.rem_euclid(step);
 
         let mut points = BTreeMap::<_, Weight>::new();
         for tick in &profile.ticks {
-            let at = (tick.unix_nanos.clamp(first, end - 1) - start) / step;
-            let point = points.entry((ends[tick.sample as usize], at)).or_default();
-            point.count += 1;
-            point.nanos += tick.nanos;
+            let is_wait = profile.is_wait(&profile.samples[tick.sample as usize]);
+            let (mut now, mut left) = (
+                tick.unix_nanos.clamp(first, end - 1),
+                profile.weight_of(tick),
+            );
+            // A wait gives each step the periods that begin in it.
+            while !left.is_zero() {
+                let at = (now - start) / step;
+                let next = start + (at + 1) * step;
+                let count = ((next - now) as u64).div_ceil(period.max(1) as u64);
+                let nanos = count * period as u64;
+                let goes_on = is_wait && count < left.count && now + (nanos as i64) < end;
+                let here = if goes_on {
+                    Weight { count, nanos }
+                } else {
+                    left
+                };
+                *points.entry((ends[tick.sample as usize], at)).or_default() += here;
+                (now, left) = (now + nanos as i64, left - here);
+            }
         }
         let points = (points.into_iter())
             .flat_map(|((end, at), weight)| [end as u64, at as u64, weight.count, weight.nanos]);

@@ -52,6 +52,8 @@ impl Choice {
 pub struct Type {
     name: String,
     unit: String,
+    counted: &'static str,
+    waits: bool,
 }
 
 impl From<&ProfileType> for Type {
@@ -59,6 +61,8 @@ impl From<&ProfileType> for Type {
         Self {
             name: of.name().into(),
             unit: of.unit().into(),
+            counted: of.counted(),
+            waits: of.has_waits(),
         }
     }
 }

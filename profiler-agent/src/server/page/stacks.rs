@@ -113,7 +113,7 @@ impl Stacks {
 /// The measures in which each function's self weight, and its total, changed beyond noise.
 fn significant(tree: &CallTree, diff: &Diff) -> BTreeMap<usize, [Vec<&'static str>; 2]> {
     let measures = |change: Change| {
-        let all = [Measure::Cores, Measure::Share, Measure::Time].into_iter();
+        let all = [Measure::Rate, Measure::Share, Measure::Amount].into_iter();
         let found = all.filter(|&measure| change.shift(measure).significant);
         Vec::from_iter(found.map(measure_name))
     };
@@ -129,9 +129,9 @@ fn significant(tree: &CallTree, diff: &Diff) -> BTreeMap<usize, [Vec<&'static st
 
 pub fn measure_name(measure: Measure) -> &'static str {
     match measure {
-        Measure::Cores => "rate",
+        Measure::Rate => "rate",
         Measure::Share => "share",
-        Measure::Time => "amount",
+        Measure::Amount => "amount",
     }
 }
 

@@ -87,7 +87,7 @@ mod host_only {
         );
         assert_eq!(diff["functions"][0]["function"], "inner");
         assert_eq!(
-            diff["functions"][0]["selfChange"]["cores"]["significant"],
+            diff["functions"][0]["selfChange"]["rate"]["significant"],
             true
         );
         assert_eq!(&diff["overall"]["after"], total);

@@ -111,7 +111,7 @@ pub(super) fn write(profile: &Profile, out: &mut dyn Write) -> io::Result<()> {
     costs.sort_unstable_by_key(|&(key, _)| key);
 
     let total = profile.total();
-    write_header(total, is_traced, out)?;
+    write_header(&profile.profile_type, total, out)?;
     let mut writer = Writer {
         tables: &tables,
         named: Default::default(),
@@ -151,20 +151,18 @@ pub(super) fn write(profile: &Profile, out: &mut dyn Write) -> io::Result<()> {
 }
 
 fn write_header(
+    of: &ProfileType,
     Weight { nanos, count }: Weight,
-    is_traced: bool,
     out: &mut dyn Write,
 ) -> io::Result<()> {
-    let (note, time, counted) = match is_traced {
-        true => (
-            "a call to a function that was not traced is given as one",
-            "Elapsed",
-            "Calls",
-        ),
-        false => (
-            "calls are not counted. Their numbers are those of the samples under them",
-            "CPU",
-            "Samples",
+    let [quantity, counted] =
+        [of.scale().quantity, of.counted()].map(|word| word[..1].to_uppercase() + &word[1..]);
+    let (title, unit) = (of.title(), of.unit().replace("nanoseconds", "ns"));
+    let note = match *of == ProfileType::TRACED {
+        true => "a call to a function that was not traced is given as one".into(),
+        false => format!(
+            "calls are not counted. Their numbers are those of the {} under them",
+            of.counted()
         ),
     };
     writeln!(
@@ -174,9 +172,9 @@ version: 1
 creator: profiler
 desc: Note: {note}.
 positions: instr line
-event: Time : {time} time (ns)
+event: {quantity} : {title} ({unit})
 event: {counted} : {counted}
-events: Time {counted}
+events: {quantity} {counted}
 summary: {nanos} {count}
 "
     )

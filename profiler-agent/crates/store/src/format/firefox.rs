@@ -6,13 +6,16 @@ use std::time::{Duration, UNIX_EPOCH};
 use foldhash::HashMap;
 use fxprof_processed_profile::{
     self as firefox, CategoryColor, CategoryHandle, CpuDelta, FrameFlags, FrameInfo,
-    SamplingInterval, Timestamp,
+    SamplingInterval, Timestamp, WeightType,
 };
 
 use super::text::origin_note;
 use super::{printable, truncation_frame};
 use crate::stacks::calls_at;
 use crate::{CodeKind, Profile, Tick, label};
+
+/// How wide the viewer draws a sample that stands for no time.
+const EVENT_NANOS: i64 = 1_000_000;
 
 pub(super) fn write(profile: &Profile, out: &mut dyn Write) -> io::Result<()> {
     let mut ticks = Vec::from_iter(&profile.ticks);
@@ -22,8 +25,16 @@ pub(super) fn write(profile: &Profile, out: &mut dyn Write) -> io::Result<()> {
     let time = |nanos: i64| Timestamp::from_nanos_since_reference((nanos - start).max(0) as u64);
 
     let reference = UNIX_EPOCH + Duration::from_nanos(start.max(0) as u64);
-    let interval = SamplingInterval::from_nanos(profile.period_nanos);
-    let mut file = firefox::Profile::new("profiler", reference.into(), interval);
+    let of = &profile.profile_type;
+    let period = if of.is_time() {
+        profile.period_nanos as i64
+    } else {
+        EVENT_NANOS
+    };
+    let interval = SamplingInterval::from_nanos(period as u64);
+    let product = format!("profiler: {}", of.title());
+    let mut file = firefox::Profile::new(&product, reference.into(), interval);
+    let is_bytes = of.unit() == "bytes";
     file.set_symbolicated(true);
     let frames = frames(profile, &mut file);
     // The last name wins, since `exec` and threads themselves change theirs.
@@ -33,7 +44,6 @@ pub(super) fn write(profile: &Profile, out: &mut dyn Write) -> io::Result<()> {
         let name = labels.and_then(|set| profile.label_sets[set as usize].get(key));
         printable(name.map_or("[unknown]", |name| name))
     };
-    let period = profile.period_nanos as i64;
 
     for ticks in ticks.chunk_by(|a, b| a.pid == b.pid) {
         let process = file.add_process(&name(ticks, label::PROCESS), ticks[0].pid, time(start));
@@ -41,10 +51,13 @@ pub(super) fn write(profile: &Profile, out: &mut dyn Write) -> io::Result<()> {
             let &Tick { pid, tid, .. } = ticks[0];
             let thread = file.add_thread(process, tid, time(start), tid == pid);
             file.set_thread_name(thread, &name(ticks, label::THREAD));
+            if is_bytes {
+                file.set_thread_samples_weight_type(thread, WeightType::Bytes);
+            }
             let (mut stacks, mut previous) = (HashMap::default(), start);
-            for tick in ticks {
+            for (number, tick) in ticks.iter().enumerate() {
+                let sample = &profile.samples[tick.sample as usize];
                 let stack = *stacks.entry(tick.sample).or_insert_with(|| {
-                    let sample = &profile.samples[tick.sample as usize];
                     let root = (sample.truncated.as_deref()).map(|reason| {
                         frame(&mut file, &truncation_frame(reason), CategoryHandle::OTHER)
                     });
@@ -52,17 +65,41 @@ pub(super) fn write(profile: &Profile, out: &mut dyn Write) -> io::Result<()> {
                     let stack = stack.flat_map(|&at| frames[at as usize].iter().rev().cloned());
                     file.intern_stack_frames(thread, root.into_iter().chain(stack))
                 });
+                let is_wait = profile.is_wait(sample);
+                let cpu_nanos = if of.is_time() && !is_wait {
+                    tick.nanos
+                } else {
+                    0
+                };
                 // The viewer spreads a sample over the time to its neighbours. Weightless ones at
                 // the ends of a pause keep it empty.
-                let woke = tick.unix_nanos - tick.nanos as i64;
+                let woke = tick.unix_nanos - cpu_nanos as i64;
                 if woke - previous > 2 * period {
                     for idle in [previous + period, woke] {
                         file.add_sample(thread, time(idle), None, CpuDelta::ZERO, 0);
                     }
                 }
                 previous = tick.unix_nanos;
-                let cpu = CpuDelta::from_nanos(tick.nanos);
-                file.add_sample(thread, time(previous), stack, cpu, 1);
+                let weight = if is_bytes {
+                    tick.nanos
+                } else {
+                    profile.weight_of(tick).count
+                };
+                let (cpu, weight) = (
+                    CpuDelta::from_nanos(cpu_nanos),
+                    weight.try_into().unwrap_or(i32::MAX),
+                );
+                file.add_sample(thread, time(previous), stack, cpu, weight);
+                if is_wait && weight > 1 {
+                    // A weightless one at its end draws the wait at its length.
+                    let next = ticks
+                        .get(number + 1)
+                        .map_or(profile.end_unix_nanos(), |next| next.unix_nanos);
+                    previous = (previous + tick.nanos as i64 - period)
+                        .min(next)
+                        .max(previous);
+                    file.add_sample(thread, time(previous), stack, cpu, 0);
+                }
             }
         }
     }

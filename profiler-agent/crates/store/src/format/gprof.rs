@@ -6,15 +6,15 @@ use std::io::{self, Write};
 use super::printable;
 use super::text::{heading, origin_note};
 use crate::query::{CallArc, CallGraph, GraphFunction, Split};
-use crate::{Profile, Weight};
+use crate::{Profile, ProfileType, Weight};
 
 const RULE: &str = "-----------------------------------------------";
 const LEGEND: &str = "\
-Each entry has a function's callers above it and its callees below. Times are measured from whole
-stacks, not estimated from counts of calls, which a sampler does not have: `samples` is the samples
-under a call, of all those with the callee. A sample counts once however deep the recursion: for the
+Each entry has a function's callers above it and its callees below. Figures are measured from whole
+stacks, not estimated from counts of calls, which a sampler does not have: a fraction is the part
+under a call, of all that has the callee. A sample counts once however deep the recursion: for the
 caller of a function's outermost frame, and for the callee of its innermost. Other recursive calls
-have only their samples.";
+have only their count.";
 
 pub(super) fn write(profile: &Profile, out: &mut dyn Write) -> io::Result<()> {
     if profile.samples.is_empty() {
@@ -23,9 +23,9 @@ pub(super) fn write(profile: &Profile, out: &mut dyn Write) -> io::Result<()> {
     let graph = CallGraph::new(profile);
     let names = Vec::from_iter(graph.functions.iter().zip(1..).map(name));
     writeln!(out, "Flat profile:\n\n{}", heading(profile))?;
-    write_flat(&graph, &names, out)?;
+    write_flat(&graph, &profile.profile_type, &names, out)?;
     writeln!(out, "\nCall graph:\n\n{LEGEND}\n")?;
-    write_entries(&graph, &names, out)?;
+    write_entries(&graph, &profile.profile_type, &names, out)?;
     writeln!(out, "\nIndex by function name:\n")?;
     let mut names = names;
     names.sort_unstable();
@@ -47,11 +47,19 @@ fn name((function, index): (&GraphFunction, usize)) -> String {
     )
 }
 
-fn write_flat(graph: &CallGraph, names: &[String], out: &mut dyn Write) -> io::Result<()> {
+fn write_flat(
+    graph: &CallGraph,
+    of: &ProfileType,
+    names: &[String],
+    out: &mut dyn Write,
+) -> io::Result<()> {
+    let (scale, counted) = (of.scale(), of.counted());
     writeln!(out, "\n     %  cumulative      self      self     total")?;
     writeln!(
         out,
-        "  time     seconds   seconds   samples   seconds  name"
+        "{:>6} {unit:>11} {unit:>9} {counted:>9} {unit:>9}  name",
+        scale.quantity,
+        unit = scale.name
     )?;
     let rows = graph.functions.iter().map(|function| &function.row);
     let mut rows = Vec::from_iter(rows.zip(names));
@@ -61,18 +69,24 @@ fn write_flat(graph: &CallGraph, names: &[String], out: &mut dyn Write) -> io::R
         cumulative += row.self_weight;
         writeln!(
             out,
-            "{:6.2} {:11.3} {:9.3} {:9} {:9.3}  {name}",
+            "{:6.2} {:>11} {:>9} {:9} {:>9}  {name}",
             100.0 * row.self_weight.share_of(graph.total),
-            cumulative.seconds(),
-            row.self_weight.seconds(),
+            scale.number(cumulative),
+            scale.number(row.self_weight),
             row.self_weight.count,
-            row.total_weight.seconds(),
+            scale.number(row.total_weight),
         )?;
     }
     Ok(())
 }
 
-fn write_entries(graph: &CallGraph, names: &[String], out: &mut dyn Write) -> io::Result<()> {
+fn write_entries(
+    graph: &CallGraph,
+    of: &ProfileType,
+    names: &[String],
+    out: &mut dyn Write,
+) -> io::Result<()> {
+    let (scale, counted) = (of.scale(), of.counted());
     let mut callers = vec![Vec::new(); names.len()];
     let mut callees = callers.clone();
     for arc in &graph.arcs {
@@ -86,16 +100,17 @@ fn write_entries(graph: &CallGraph, names: &[String], out: &mut dyn Write) -> io
         }
         writeln!(
             out,
-            "{:25.3} {:9.3} {:8}/{:<8}    {name}",
-            split.in_callee.seconds(),
-            split.below.seconds(),
+            "{:>25} {:>9} {:8}/{:<8}    {name}",
+            scale.number(split.in_callee),
+            scale.number(split.below),
             split.total().count,
             all.count,
         )
     };
     writeln!(
         out,
-        "index    % time      self  children  samples         name"
+        "index {:>9}      self  children {counted:>8}         name",
+        format!("% {}", scale.quantity)
     )?;
     for (n, GraphFunction { row, .. }) in graph.functions.iter().enumerate() {
         let called: Weight = callers[n].iter().map(|arc| arc.entering.total()).sum();
@@ -110,11 +125,11 @@ fn write_entries(graph: &CallGraph, names: &[String], out: &mut dyn Write) -> io
         }
         writeln!(
             out,
-            "{:9} {:5.1} {:9.3} {:9.3} {:8}{:9}{}",
+            "{:9} {:5.1} {:>9} {:>9} {:8}{:9}{}",
             format!("[{}]", n + 1),
             100.0 * row.total_weight.share_of(graph.total),
-            row.self_weight.seconds(),
-            (row.total_weight - row.self_weight).seconds(),
+            scale.number(row.self_weight),
+            scale.number(row.total_weight - row.self_weight),
             row.total_weight.count,
             "",
             names[n],

@@ -38,7 +38,7 @@ function highlight(text) {
     share += bar.width;
     end = bar.x + bar.width;
   }
-  statusLine.textContent = text === "" ? "" : `"${text}" is in ${share.toFixed(2)}% of the time`;
+  statusLine.textContent = text === "" ? "" : `"${text}" is in ${share.toFixed(2)}% of the profile`;
 }
 
 function search() {

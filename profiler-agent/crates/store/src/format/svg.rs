@@ -48,7 +48,7 @@ pub(super) fn write(profile: &Profile, out: &mut dyn Write) -> io::Result<()> {
             out,
             concat!(
                 r#"<svg class="{}" x="{:.5}%" y="{}" width="{:.5}%" height="16">"#,
-                r#"<title>{} ({} samples, {:.3} s, {:.2}%)</title>"#,
+                r#"<title>{} ({} {}, {}, {:.2}%)</title>"#,
                 r#"<rect width="100%" height="16"/><text x="3" y="12">{}</text></svg>"#,
             ),
             class.map_or("", |(_, class)| class),
@@ -57,7 +57,8 @@ pub(super) fn write(profile: &Profile, out: &mut dyn Write) -> io::Result<()> {
             100.0 * share,
             name,
             bar.weight.count,
-            bar.weight.seconds(),
+            profile.profile_type.counted(),
+            profile.profile_type.scale().amount(bar.weight),
             100.0 * share,
             if share < MIN_LABELLED_SHARE {
                 ""

@@ -3,7 +3,7 @@
 use std::io::{self, Write};
 
 use super::text::{origin_note, shorten};
-use crate::{HotFunction, HotFunctions, Weight};
+use crate::{HotFunction, HotFunctions, Scale, Weight};
 
 const OWN_ROWS: usize = 10;
 const MODULE_COLUMNS: usize = 24;
@@ -17,12 +17,18 @@ pub fn write_table(functions: &HotFunctions, out: &mut dyn Write) -> io::Result<
     let widths = (own.iter().chain(&functions.overall)).map(|f| module(f).chars().count());
     let table = Table {
         total: functions.total,
+        scale: functions.profile_type.scale(),
         module_width: widths.fold("MODULE".len(), usize::max),
     };
     if !own.is_empty() {
+        let waits = if functions.profile_type.has_waits() {
+            "waits, and its "
+        } else {
+            ""
+        };
         writeln!(
             out,
-            "Own code (SELF includes its calls to libraries, runtimes and the kernel)"
+            "Own code (SELF includes its {waits}calls to libraries, runtimes and the kernel)"
         )?;
         table.write(own, |function| function.own_weight, out)?;
         writeln!(out, "\nAll code")?;
@@ -36,6 +42,7 @@ pub fn write_table(functions: &HotFunctions, out: &mut dyn Write) -> io::Result<
 
 struct Table {
     total: Weight,
+    scale: Scale,
     module_width: usize,
 }
 
@@ -47,9 +54,14 @@ impl Table {
         out: &mut dyn Write,
     ) -> io::Result<()> {
         let width = self.module_width;
+        let title = format!("SELF {}", self.scale.quantity.to_uppercase());
+        let cells = functions
+            .iter()
+            .map(|f| self.scale.cell(self_weight(f)).len());
+        let cell_width = cells.fold(title.len(), usize::max);
         writeln!(
             out,
-            "  SELF   TOTAL  SELF TIME  {:width$}  FUNCTION",
+            "  SELF   TOTAL  {title:>cell_width$}  {:width$}  FUNCTION",
             "MODULE"
         )?;
         for function in functions {
@@ -59,10 +71,10 @@ impl Table {
             });
             writeln!(
                 out,
-                "{:5.1}%  {:5.1}%  {:8.3}s  {:width$}  {}{note}{place}",
+                "{:5.1}%  {:5.1}%  {:>cell_width$}  {:width$}  {}{note}{place}",
                 100.0 * self_weight(function).share_of(self.total),
                 100.0 * function.total_weight.share_of(self.total),
-                self_weight(function).seconds(),
+                self.scale.cell(self_weight(function)),
                 module(function),
                 shorten(&function.call.name, NAME_COLUMNS),
             )?;

@@ -67,17 +67,18 @@ pub fn shorten(name: &str, columns: usize) -> String {
 
 /// The size of a profile, in words.
 pub(super) fn heading(profile: &Profile) -> String {
-    let total = profile.total();
-    let (count, seconds) = (total.count, total.seconds());
-    if profile.profile_type == crate::ProfileType::TRACED {
-        return format!(
-            "{count} calls in {:.1?}",
-            std::time::Duration::from_nanos(total.nanos)
-        );
+    let (of, total) = (&profile.profile_type, profile.total());
+    if *of == crate::ProfileType::TRACED {
+        let time = std::time::Duration::from_nanos(total.nanos);
+        return format!("{} calls in {time:.1?}", total.count);
     }
-    let mut heading = format!("{count} samples, {seconds:.3} s of CPU time");
+    let mut heading = of.describe_with_samples(total);
     if profile.lost.count > 0 {
-        heading += &format!(", {} more samples lost", profile.lost.count);
+        heading += &format!(
+            ", {} more {} lost",
+            profile.lost.count,
+            of.counted_when_lost()
+        );
     }
     heading
 }

@@ -19,6 +19,7 @@ mod rows;
 mod scan;
 mod snapshot;
 mod table;
+mod wall;
 
 use std::io;
 use std::path::{Path, PathBuf};

@@ -13,6 +13,7 @@ use super::index::Index;
 use super::part::Part;
 use super::rows::{EntryRow, LEVELS};
 use super::scan::{Scan, Sums};
+use super::wall::Wall;
 use crate::intern::{Set, intern};
 use crate::selection::align;
 use crate::source::Visitor;
@@ -40,7 +41,7 @@ impl Snapshot {
         }
     }
 
-    /// One profile of CPU time, taken during `range`. All of it is in the range of any selection.
+    /// One profile, taken during `range`. All of it is in the range of any selection.
     pub fn of(profile: &Profile, range: Range<i64>) -> Self {
         let start = profile.start_unix_nanos.min(i64::MAX - 1);
         let range = range.start.min(start)..range.end.max(start + 1);
@@ -64,7 +65,8 @@ impl Snapshot {
         let wanted = self.range(selection);
         self.parts.iter().enumerate().filter(move |(_, part)| {
             let range = part.range();
-            part.profile_type().name() == selection.profile_type
+            let of = part.profile_type();
+            (of.name() == selection.profile_type || Wall::sums(selection, of))
                 && range.start < wanted.end
                 && wanted.start < range.end
         })
@@ -80,14 +82,27 @@ impl Snapshot {
         mut read: impl FnMut(usize, &Scan, &mut Sums) -> Result<()>,
     ) -> Result<Coverage> {
         let range = self.range(selection);
+        let mut types = self.profile_types()?.into_iter();
+        let held = types.find(|held| held.name() == selection.profile_type);
         let mut coverage = Coverage {
+            profile_type: held.unwrap_or_default(),
             range: range.clone(),
             ..Coverage::default()
         };
+        let wall = Wall::of(
+            selection,
+            self.parts(selection).map(|(_, part)| part),
+            &range,
+        );
         for (number, part) in self.parts(selection) {
             budget.check(0)?;
             let mut read_part = || {
-                let slots = part.plan(&range, step_nanos)?;
+                let slots = match &wall {
+                    Some(wall) if *part.profile_type() == ProfileType::CPU => {
+                        wall.plan_cpu(part, step_nanos)?
+                    }
+                    _ => part.plan(&range, step_nanos)?,
+                };
                 let (scan, mut sums) =
                     (Scan::new(part, slots, selection, budget)?, Sums::default());
                 read(number, &scan, &mut sums)?;
@@ -134,7 +149,9 @@ fn heaviest(all: &HashMap<u64, Sum>, limit: usize) -> Vec<&Sum> {
 impl Source for Snapshot {
     fn profile_types(&self) -> Result<Vec<ProfileType>> {
         let types: Set<_> = self.parts.iter().map(Part::profile_type).collect();
-        Ok(types.into_iter().cloned().collect())
+        let has_wall = Wall::PARTS.iter().all(|part| types.contains(part));
+        let wall = has_wall.then_some(ProfileType::WALL);
+        Ok(types.into_iter().cloned().chain(wall).collect())
     }
 
     fn held(&self, selection: &Selection) -> Result<Option<Held>> {

@@ -4,21 +4,27 @@ use std::sync::{Arc, LazyLock};
 
 use super::functions::{FlatTable, RowKey};
 use crate::intern::Map;
-use crate::{Budget, Call, Coverage, Frame, Module, QueryError, Selection, Source, Space, Weight};
+use crate::{
+    Budget, Call, Coverage, Frame, Module, QueryError, Selection, Source, Space, WINDOW_NANOS,
+    Weight,
+};
 
 /// The most likely that noise alone makes anything in one diff significant.
 const FALSE_ALARM: f64 = 0.001;
+/// Where one sample can stand for many counts, the real number of samples is not kept. A thread's
+/// window is taken to be worth this many at most: about what thinning leaves of a single burst.
+const THINNED_SAMPLES: f64 = 256.0;
 
 /// What weights are divided by before they are compared.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Measure {
     /// The time observed: for services that run on.
     #[default]
-    Cores,
+    Rate,
     /// The weight of the selection: for loads that differ.
     Share,
-    /// Nothing, which leaves seconds: for two runs of the same work.
-    Time,
+    /// Nothing, which leaves seconds, bytes or events: for two runs of the same work.
+    Amount,
 }
 
 /// Two weights in one measure.
@@ -40,17 +46,17 @@ impl Shift {
 pub struct Change {
     /// Before and after.
     pub weights: [Weight; 2],
-    pub cores: Shift,
+    pub rate: Shift,
     pub share: Shift,
-    pub time: Shift,
+    pub amount: Shift,
 }
 
 impl Change {
     pub fn shift(&self, measure: Measure) -> Shift {
         match measure {
-            Measure::Cores => self.cores,
+            Measure::Rate => self.rate,
             Measure::Share => self.share,
-            Measure::Time => self.time,
+            Measure::Amount => self.amount,
         }
     }
 }
@@ -83,10 +89,14 @@ impl Diff {
     ) -> Result<Self, QueryError> {
         let mut rows = Map::<Call, [[Weight; 2]; 2]>::default();
         let mut coverage = <[Coverage; 2]>::default();
+        let mut grains = [1.0; 2];
         for (side, (source, selection)) in sides.into_iter().enumerate() {
             let functions;
             (functions, coverage[side]) =
                 FlatTable::query(source, selection, budget, across_builds)?;
+            if !coverage[side].profile_type.counts_samples() {
+                grains[side] = grain(source, selection, budget)?;
+            }
             for function in functions {
                 let [own, total] = rows.entry(function.call).or_default();
                 (own[side], total[side]) = (function.self_weight, function.total_weight);
@@ -95,6 +105,7 @@ impl Diff {
 
         let judge = Judge {
             coverage: &coverage,
+            grains,
             // Each test has two tails, and there are two for each function and one for the whole.
             threshold: (2.0 * (2 * rows.len() + 1) as f64 / FALSE_ALARM).ln(),
         };
@@ -164,8 +175,25 @@ pub(super) fn across_builds(call: Call, frame: Option<&Frame>) -> RowKey {
     )
 }
 
+/// How many counts are worth one independent sample, on average over the counts.
+fn grain(source: &dyn Source, selection: &Selection, budget: &Budget) -> Result<f64, QueryError> {
+    let (mut counts, mut variance) = (0.0, 0.0);
+    source.totals(selection, Some(WINDOW_NANOS), budget, &mut |step| {
+        let windows = (step.observed_nanos as f64 / WINDOW_NANOS as f64).max(1.0);
+        for (_, weight) in &step.weights {
+            let count = weight.count as f64;
+            counts += count;
+            variance += count * (count / (windows * THINNED_SAMPLES)).max(1.0);
+        }
+        Ok(())
+    })?;
+    Ok((variance / f64::max(counts, 1.0)).max(1.0))
+}
+
 struct Judge<'a> {
     coverage: &'a [Coverage; 2],
+    /// The [`grain`] of each side.
+    grains: [f64; 2],
     threshold: f64,
 }
 
@@ -176,9 +204,9 @@ impl Judge<'_> {
         };
         Change {
             weights,
-            cores: shift(|side| side.observed_nanos as f64),
+            rate: shift(|side| side.observed_nanos as f64 * (side.profile_type.scale().base / 1e9)),
             share: shift(|side| side.total.nanos as f64),
-            time: shift(|_| 1e9),
+            amount: shift(|side| side.profile_type.scale().base),
         }
     }
 
@@ -186,7 +214,11 @@ impl Judge<'_> {
     /// a given value of the measure. By Chernoff's bound, a split whose log-likelihood ratio is `r`
     /// has a chance of at most `2 exp(-r)`.
     fn shift(&self, weights: [Weight; 2], divisors: [f64; 2]) -> Shift {
-        let value = |side: usize| weights[side].nanos as f64 / divisors[side].max(1.0);
+        let value = |side: usize| match divisors[side] {
+            0.0 => weights[side].nanos as f64,
+            divisor => weights[side].nanos as f64 / divisor,
+        };
+        let samples_of = |side: usize| weights[side].count as f64 / self.grains[side];
         let exposure = |side: usize| {
             let Coverage {
                 total,
@@ -194,13 +226,12 @@ impl Judge<'_> {
                 ..
             } = self.coverage[side];
             let each = total.nanos.checked_div(total.count).unwrap_or(period_nanos);
-            divisors[side] / each.max(1) as f64
+            divisors[side] / (each.max(1) as f64 * self.grains[side])
         };
-        let samples = weights[0].count as f64 + weights[1].count as f64;
+        let samples = samples_of(0) + samples_of(1);
         let ratio = (0..2).filter(|&side| weights[side].count > 0).map(|side| {
             let expected = samples * exposure(side) / (exposure(0) + exposure(1));
-            let count = weights[side].count as f64;
-            count * (count / expected).ln()
+            samples_of(side) * (samples_of(side) / expected).ln()
         });
         let known = divisors.iter().all(|&divisor| divisor > 0.0);
         Shift {

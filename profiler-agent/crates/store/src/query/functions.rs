@@ -7,7 +7,8 @@ use crate::builder::NAMED_BYTES;
 use crate::intern::Map;
 use crate::stacks::Numbered;
 use crate::{
-    Budget, Call, CodeKind, Coverage, Frame, Origin, Profile, QueryError, Selection, Source, Weight,
+    Budget, Call, CodeKind, Coverage, Frame, Origin, Profile, ProfileType, QueryError, Selection,
+    Source, Space, Weight,
 };
 
 /// With less of the time elsewhere, a list of own functions would repeat the overall one.
@@ -46,7 +47,9 @@ pub struct HotFunction {
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct HotFunctions {
-    /// By self time, then by total time.
+    pub profile_type: ProfileType,
+    /// By self time, then by total time. Where threads wait, kernel functions without self time
+    /// come last, since every wait passes through the same ones.
     pub overall: Vec<HotFunction>,
     /// The program's own functions, by own time. Empty if they have nearly all self time.
     pub own: Vec<HotFunction>,
@@ -61,7 +64,7 @@ impl HotFunctions {
     pub fn new(profile: &Profile, limit: usize) -> Self {
         let mut table = FlatTable::default();
         table.add(profile, |call, frame| Grouping::Function.row(call, frame));
-        Self::rank(table.rows(), profile.total(), limit)
+        Self::rank(table.rows(), &profile.profile_type, profile.total(), limit)
     }
 
     pub fn query(
@@ -73,11 +76,21 @@ impl HotFunctions {
     ) -> Result<(Self, Coverage), QueryError> {
         let row = |call, frame: Option<&Frame>| grouping.row(call, frame);
         let (rows, coverage) = FlatTable::query(source, selection, budget, row)?;
-        Ok((Self::rank(rows, coverage.total, limit), coverage))
+        let ranked = Self::rank(rows, &coverage.profile_type, coverage.total, limit);
+        Ok((ranked, coverage))
     }
 
-    fn rank(mut overall: Vec<HotFunction>, total: Weight, limit: usize) -> Self {
-        overall.sort_by_key(|f| Reverse((f.self_weight.nanos, f.total_weight.nanos)));
+    fn rank(
+        mut overall: Vec<HotFunction>,
+        profile_type: &ProfileType,
+        total: Weight,
+        limit: usize,
+    ) -> Self {
+        let has_waits = profile_type.has_waits();
+        overall.sort_by_key(|f| {
+            let is_telling = !has_waits || f.call.space == Space::User;
+            Reverse((f.self_weight.nanos, is_telling, f.total_weight.nanos))
+        });
         let others = overall.iter().filter(|f| f.own_weight.is_zero());
         let others: Weight = others.map(|f| f.self_weight).sum();
         let mut own = Vec::new();
@@ -90,6 +103,7 @@ impl HotFunctions {
         overall.truncate(limit);
         own.truncate(limit);
         Self {
+            profile_type: profile_type.clone(),
             overall,
             own,
             count,

@@ -38,6 +38,7 @@ pub fn merged_profile(
     })?;
     let held = source.held(selection)?;
     let profile = Profile {
+        profile_type: coverage.profile_type.clone(),
         start_unix_nanos: held.map_or(coverage.range.start, |held| held.start_unix_nanos),
         duration_nanos: coverage.observed_nanos,
         period_nanos: coverage.period_nanos,

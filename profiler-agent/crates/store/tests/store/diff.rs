@@ -46,7 +46,7 @@ fn same_load_shows_nothing_whatever_the_lengths() {
             sampled(&mut rng, 1000, |_| 1.0),
             sampled(&mut rng, ticks, |_| 1.0),
         );
-        for measure in [Measure::Cores, Measure::Share] {
+        for measure in [Measure::Rate, Measure::Share] {
             assert_eq!(diff(&before, &after, measure).largest_rise, 0.0);
             assert_eq!(diff(&after, &before, measure).largest_rise, 0.0);
         }
@@ -60,7 +60,7 @@ fn uniform_doubling_is_caught_in_cores_and_time_but_not_in_share() {
         sampled(&mut rng, 5000, |_| 1.0),
         sampled(&mut rng, 5000, |_| 2.0),
     );
-    for measure in [Measure::Cores, Measure::Time] {
+    for measure in [Measure::Rate, Measure::Amount] {
         let diff = diff(&before, &after, measure);
         assert!(
             (0.85..1.15).contains(&diff.largest_rise),
@@ -70,7 +70,7 @@ fn uniform_doubling_is_caught_in_cores_and_time_but_not_in_share() {
         assert_eq!(changed(&diff, measure)[0], "f0");
     }
     assert_eq!(diff(&before, &after, Measure::Share).largest_rise, 0.0);
-    assert_eq!(diff(&after, &before, Measure::Cores).largest_rise, 0.0);
+    assert_eq!(diff(&after, &before, Measure::Rate).largest_rise, 0.0);
 }
 
 #[test]
@@ -78,7 +78,7 @@ fn one_slower_function_leads() {
     let mut rng = Rng::with_seed(3);
     let before = sampled(&mut rng, 5000, |_| 1.0);
     let after = sampled(&mut rng, 5000, |n| if n == 9 { 5.0 } else { 1.0 });
-    for measure in [Measure::Cores, Measure::Share] {
+    for measure in [Measure::Rate, Measure::Share] {
         let diff = diff(&before, &after, measure);
         assert_eq!(changed(&diff, measure), ["f9"]);
         assert_eq!(&*diff.functions[0].name, "f9");
@@ -99,7 +99,7 @@ fn rebuild_shows_nothing() {
         ("app;/v2/app-2!main;/v2/app-2!small_[i]", 500),
         ("app;/v2/app-2!main;/lib/libz.so.1.3!0x90", 500),
     ]);
-    let diff = diff(&before, &after, Measure::Cores);
+    let diff = diff(&before, &after, Measure::Rate);
     let mut names = Vec::from_iter(diff.functions.iter().map(|row| &*row.name));
     names.sort();
     assert_eq!(

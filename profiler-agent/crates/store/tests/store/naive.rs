@@ -372,7 +372,7 @@ impl<'a> Case<'a> {
     fn check_diff(&self, samples: &[Raw]) -> Coverage {
         let all = Selection::default();
         let sides = [(self.source, &all), (self.source, &self.selection)];
-        let diff = Diff::query(sides, Measure::Cores, &self.budget).unwrap();
+        let diff = Diff::query(sides, Measure::Rate, &self.budget).unwrap();
         let found = diff
             .functions
             .iter()

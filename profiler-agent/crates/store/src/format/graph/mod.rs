@@ -9,7 +9,7 @@ pub(super) use svg::write as write_svg;
 use super::printable;
 use super::text::{heading, origin_note, shorten};
 use crate::query::{CallArc, CallGraph, GraphFunction};
-use crate::{CodeKind, Profile, ProfileType};
+use crate::{CodeKind, Profile, ProfileType, Scale};
 
 /// More than this cannot be read.
 const MAX_NODES: usize = 60;
@@ -82,17 +82,22 @@ impl Picture {
             width: 1 + (5.0 * share(arc)) as usize,
             is_dashed: arc.is_indirect || is_traced && arc.last_count == 0,
         });
+        let scale = profile.profile_type.scale();
         let (shown, count) = (graph.functions.len(), graph.count);
         Self {
             title: format!("{}; {shown} of {count} functions", heading(profile)),
             edges: edges.collect(),
-            nodes: Vec::from_iter(graph.functions.iter().map(|f| Node::new(f, &graph))),
+            nodes: Vec::from_iter(graph.functions.iter().map(|f| Node::new(f, &graph, scale))),
         }
     }
 }
 
 impl Node {
-    fn new(GraphFunction { row, kind, .. }: &GraphFunction, graph: &CallGraph) -> Self {
+    fn new(
+        GraphFunction { row, kind, .. }: &GraphFunction,
+        graph: &CallGraph,
+        scale: Scale,
+    ) -> Self {
         let call = &row.call;
         let [own, total] = [row.self_weight, row.total_weight].map(|w| w.share_of(graph.total));
         let fill = FILLS.iter().find(|(other, ..)| other == kind);
@@ -103,10 +108,10 @@ impl Node {
                 format!("{:.1}% self, {:.1}% total", 100.0 * own, 100.0 * total),
             ],
             tooltip: format!(
-                "{} ({:.3} s self, {:.3} s total)",
+                "{} ({} self, {} total)",
                 printable(&call.name),
-                row.self_weight.seconds(),
-                row.total_weight.seconds(),
+                scale.amount(row.self_weight),
+                scale.amount(row.total_weight),
             ),
             fill: fill.map_or("white", |(.., fill)| fill),
             font_size: 11 + (12.0 * own.sqrt()) as usize,

@@ -16,7 +16,7 @@ pub use read::{MAX_PPROF_BYTES, PprofError, read_pprof};
 pub use write::encode_pprof;
 pub(super) use write::write;
 
-use crate::{Origin, Weight};
+use crate::{Origin, ProfileType, Weight};
 
 const KERNEL_START: u64 = 1 << 63;
 
@@ -35,15 +35,19 @@ fn implied_origin(index: usize, lines: usize) -> Origin {
     }
 }
 
-fn lost_comment(lost: Weight) -> String {
-    format!("Lost: {} samples, {} ns", lost.count, lost.nanos)
+fn lost_comment(of: &ProfileType, Weight { count, nanos }: Weight) -> String {
+    format!(
+        "Lost: {count} {}, {nanos} {}",
+        of.counted_when_lost(),
+        of.unit()
+    )
 }
 
 fn parse_lost_comment(comment: &str) -> Option<Weight> {
-    let figures = comment.strip_prefix("Lost: ")?.strip_suffix(" ns")?;
-    let (count, nanos) = figures.split_once(" samples, ")?;
+    let (count, value) = comment.strip_prefix("Lost: ")?.split_once(", ")?;
+    let number = |figure: &str| figure.split_once(' ')?.0.parse().ok();
     Some(Weight {
-        count: count.parse().ok()?,
-        nanos: nanos.parse().ok()?,
+        count: number(count)?,
+        nanos: number(value)?,
     })
 }

@@ -11,7 +11,9 @@ use prost::encoding::{DecodeContext, decode_key, skip_field};
 
 use super::{KERNEL_START, ORIGIN_MARKS, implied_origin, parse_lost_comment, wire};
 use crate::format::text::truncation_reason;
-use crate::{Frame, Labels, Location, Module, Profile, ProfileBuilder, Sample, Space, Weight};
+use crate::{
+    Frame, Labels, Location, Module, Profile, ProfileBuilder, ProfileType, Sample, Space, Weight,
+};
 
 /// The largest profile that is read, after decompression.
 pub const MAX_PPROF_BYTES: usize = 128 << 20;
@@ -40,7 +42,7 @@ pub enum PprofError {
     EntryTooLarge,
     #[error("it is not a pprof profile")]
     Decode(#[from] prost::DecodeError),
-    #[error("it is not a profile of time: its values are [{0}]")]
+    #[error("it is not a profile of time, or of what it was sampled on: its values are [{0}]")]
     NotTime(String),
     #[error("it refers to {table} {id}, which it does not hold")]
     Missing { table: &'static str, id: u64 },
@@ -52,7 +54,8 @@ pub enum PprofError {
 
 type Result<T> = std::result::Result<T, PprofError>;
 
-/// Reads a profile of time. The format allows it to be gzipped or not.
+/// Reads a profile of time, or of the events that it was sampled on.
+/// The format allows it to be gzipped or not.
 pub fn read_pprof(bytes: &[u8]) -> Result<Profile> {
     let bytes = inflate(bytes)?;
     let mut allowance = Allowance(MAX_MEMORY_BYTES);
@@ -115,6 +118,7 @@ pub fn read_pprof(bytes: &[u8]) -> Result<Profile> {
     let comments = file.comments.iter().map(|&index| reader.string(index));
     let lost = comments.map(|text| Ok(parse_lost_comment(text?).unwrap_or_default()));
     Ok(Profile {
+        profile_type: columns.profile_type,
         start_unix_nanos: file.time_nanos,
         duration_nanos: unsigned(file.duration_nanos)?,
         period_nanos: columns.period_nanos,
@@ -194,8 +198,9 @@ enum Entry {
     Truncation(Arc<str>),
 }
 
-/// Where a sample's values hold its count and its time. One may be absent.
+/// Where a sample's values hold its count and its value. One may be absent.
 struct Columns {
+    profile_type: ProfileType,
     count: Option<usize>,
     nanos: Option<usize>,
     period_nanos: u64,
@@ -236,19 +241,33 @@ impl Reader<'_> {
         let types = file.sample_types.iter();
         let types = types.map(|t| Ok((&**self.string(t.name)?, &**self.string(t.unit)?)));
         let types = types.collect::<Result<Vec<_>>>()?;
-        let period_nanos = match file.period_type {
-            Some(t) if &**self.string(t.unit)? == "nanoseconds" => unsigned(file.period)?,
-            _ => 0,
+        let period_type = match file.period_type {
+            Some(t) => (&**self.string(t.name)?, &**self.string(t.unit)?),
+            None => ("", ""),
         };
+        let is_time = |(_, unit): &(&str, &str)| *unit == ProfileType::CPU.unit();
         let count = types.iter().position(|(_, unit)| *unit == "count");
-        let nanos = types.iter().position(|(_, unit)| *unit == "nanoseconds");
-        if nanos.is_none() && (count.is_none() || period_nanos == 0) {
+        let nanos = (types.iter().position(is_time))
+            .or_else(|| types.iter().rposition(|&column| column == period_type));
+        let (name, unit) = nanos.map_or(period_type, |at| types[at]);
+        let period_nanos = if unit == period_type.1 {
+            unsigned(file.period)?
+        } else {
+            0
+        };
+        let has_values =
+            nanos.is_some() || count.is_some() && period_nanos > 0 && is_time(&period_type);
+        // A name that cannot be a type's says no more than none.
+        let profile_type = ProfileType::new(&name.to_ascii_lowercase(), unit)
+            .or_else(|| ProfileType::new("unnamed", unit));
+        let Some(profile_type) = profile_type.filter(|_| has_values) else {
             let shown = types.iter().take(8);
             let shown = shown.map(|(name, unit)| format!("{name:.40}/{unit:.40}"));
             let shown = shown.collect::<Vec<_>>().join(", ");
             return Err(PprofError::NotTime(shown.escape_debug().to_string()));
-        }
+        };
         Ok(Columns {
+            profile_type,
             count,
             nanos,
             period_nanos,

@@ -26,8 +26,9 @@ pub fn encode_pprof(profile: &Profile) -> Vec<u8> {
 fn encode(profile: &Profile) -> wire::Profile {
     let mut tables = Tables::default();
     tables.string("");
-    let samples_type = tables.value_type("samples", "count");
-    let cpu_type = tables.value_type("cpu", "nanoseconds");
+    let of = &profile.profile_type;
+    let count_type = tables.value_type(of.counted(), "count");
+    let value_type = tables.value_type(of.name(), of.unit());
     // Readers take the first mapping for the program.
     if let Some(location) = main_location(profile) {
         tables.mapping(location);
@@ -48,7 +49,7 @@ fn encode(profile: &Profile) -> wire::Profile {
             labels: label_sets[sample.labels as usize].clone(),
         });
     }
-    let lost = (profile.lost != Weight::default()).then(|| lost_comment(profile.lost));
+    let lost = (profile.lost != Weight::default()).then(|| lost_comment(of, profile.lost));
     let comments = lost.map(|text| tables.string(text)).into_iter().collect();
 
     let functions = (1..).zip(tables.functions);
@@ -63,7 +64,7 @@ fn encode(profile: &Profile) -> wire::Profile {
     );
     let strings = tables.strings.into_iter();
     wire::Profile {
-        sample_types: vec![samples_type, cpu_type],
+        sample_types: vec![count_type, value_type],
         samples,
         mappings: tables.mappings.into_values().collect(),
         locations: tables.locations,
@@ -71,7 +72,7 @@ fn encode(profile: &Profile) -> wire::Profile {
         strings: strings.map(|text| text.into_owned().into_bytes()).collect(),
         time_nanos: profile.start_unix_nanos,
         duration_nanos: signed(profile.duration_nanos),
-        period_type: Some(cpu_type),
+        period_type: Some(value_type),
         period: signed(profile.period_nanos),
         comments,
     }
