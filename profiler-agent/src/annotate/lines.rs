@@ -67,6 +67,10 @@ impl FromStr for Lines {
 impl fmt::Display for Lines {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let (first, last) = (self.range.start(), self.range.end());
-        write!(f, "{}:{first}-{last}", self.end.display())
+        write!(f, "{}:{first}", self.end.display())?;
+        if first < last {
+            write!(f, "-{last}")?;
+        }
+        Ok(())
     }
 }

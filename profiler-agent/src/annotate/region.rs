@@ -1,6 +1,6 @@
 //! One region of a program: a function or a range of lines, with all that it calls.
 
-use anyhow::{Result, bail, ensure};
+use anyhow::{Context, Result, ensure};
 use profiler_store::format::printable;
 use profiler_store::{Location, Profile};
 
@@ -28,10 +28,7 @@ impl Region {
     pub fn cut(&self, whole: &Profile) -> Result<Option<(Profile, String)>> {
         let (mut part, mut places) = (None, Vec::new());
         if let Some(text) = &self.within {
-            let name = match full_name(whole, text) {
-                Ok(name) => name,
-                Err(error) => bail!("--within: {error}"),
-            };
+            let name = full_name(whole, text).context("--within")?;
             part = Some(whole.through(|at| at.calls().any(|call| call.name == name)));
             places.push(printable(&name).into_owned());
         }

@@ -61,7 +61,7 @@ fn two_hundred_thousand_stacks_fit_a_client_with_exact_totals() {
     let response = hot_stacks(&profile, 10_000);
     assert!((CLIENT_LIMIT * 9 / 10..CLIENT_LIMIT).contains(&response.encoded_len()));
     assert_eq!(response.stack_count, 200_000);
-    assert_eq!(response.stacks[0].weight.unwrap().nanos, 200_000);
+    assert_eq!(response.stacks[0].weight.unwrap().value, 200_000);
     let parts = response.stacks.iter().map(|stack| stack.weight);
     let sum: Weight = parts
         .chain([response.other])

@@ -42,7 +42,7 @@ impl From<store::Weight> for api::Weight {
     fn from(weight: store::Weight) -> Self {
         Self {
             samples: weight.count,
-            nanos: weight.nanos,
+            value: weight.nanos,
         }
     }
 }
@@ -50,10 +50,10 @@ impl From<store::Weight> for api::Weight {
 impl api::Weight {
     /// An absent weight is zero.
     pub fn to_store(weight: Option<Self>) -> store::Weight {
-        let Self { samples, nanos } = weight.unwrap_or_default();
+        let Self { samples, value } = weight.unwrap_or_default();
         store::Weight {
             count: samples,
-            nanos,
+            nanos: value,
         }
     }
 }

@@ -127,6 +127,7 @@ pub(super) fn name_with(
     let samples: Vec<_> = samples.collect();
     builder.add_ticks(&profile.ticks, &samples);
     Profile {
+        profile_type: profile.profile_type.clone(),
         start_unix_nanos: profile.start_unix_nanos,
         duration_nanos: profile.duration_nanos,
         period_nanos: profile.period_nanos,

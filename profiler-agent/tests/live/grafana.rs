@@ -57,7 +57,7 @@ mod host_only {
         );
         let own = paths(list(&own["nodes"]).iter().map(|node| {
             let name = &own["frames"][integer(&node["frame"]) as usize]["function"];
-            let weights = ["selfWeight", "totalWeight"].map(|key| integer(&node[key]["nanos"]));
+            let weights = ["selfWeight", "totalWeight"].map(|key| integer(&node[key]["value"]));
             (integer(&node["depth"]), name, weights)
         }));
         let decoded = paths(list(&seen["rows"]).iter().map(|row| {

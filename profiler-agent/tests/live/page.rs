@@ -2,12 +2,12 @@
 
 mod host_only {
     use std::fs;
-    use std::path::Path;
     use std::process::Command;
 
     use tempfile::TempDir;
 
     use crate::support::agent::{Agent, scratch, value};
+    use crate::support::clients::in_browser;
     use crate::support::programs::program;
     use crate::support::{Running, eventually, profiler, profiler_path, run};
 
@@ -23,18 +23,6 @@ mod host_only {
         });
         agent.settle();
         agent
-    }
-
-    /// Runs a file of tests, which finds the agent's files in its current folder.
-    fn in_browser(tests: &str, agent: &Agent) {
-        let report = run(agent.client("report").args(["--json", "-n", "1000"]));
-        fs::write(agent.folder.path().join("report.json"), report).unwrap();
-        let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("ui/tests");
-        run(Command::new("node")
-            .arg(folder.join(tests))
-            .current_dir(&agent.folder)
-            .env("PAGE", format!("http://{}/", agent.address))
-            .env("TOKEN", agent.token()));
     }
 
     #[test]

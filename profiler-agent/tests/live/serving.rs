@@ -255,13 +255,13 @@ mod host_only {
         let metrics = agent.settle();
 
         let all = agent.hot_stacks(&json!({"limit": 1}));
-        let total = number(&all["total"]["nanos"]);
+        let total = number(&all["total"]["value"]);
         assert_eq!(
-            number(&all["stacks"][0]["weight"]["nanos"]) + number(&all["other"]["nanos"]),
+            number(&all["stacks"][0]["weight"]["value"]) + number(&all["other"]["value"]),
             total
         );
         let parts = ["start", "end"].map(|side| {
-            number(&agent.hot_stacks(&json!({"selection": {side: boundary}}))["total"]["nanos"])
+            number(&agent.hot_stacks(&json!({"selection": {side: boundary}}))["total"]["value"])
         });
         assert!(parts[0] > 0 && parts[1] > 0, "{parts:?}");
         assert_eq!(parts[0] + parts[1], total);

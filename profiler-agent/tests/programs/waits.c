@@ -6,6 +6,7 @@
 #include <sched.h>
 #include <semaphore.h>
 #include <string.h>
+#include <sys/mman.h>
 #include <unistd.h>
 
 static long now_micros(void) {
@@ -106,10 +107,22 @@ FRAME void hibernate(void) {
   KEEP;
 }
 
+FRAME void touch(void) {
+  size_t bytes = 1 << 20;
+  munmap(memset(mmap(0, bytes, PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0), 1, bytes), bytes);
+  KEEP;
+}
+
+FRAME void serve(void) {
+  READY;
+  for (;;) compute(), nap(), touch();
+}
+
 int main(int count, char **words) {
   if (!strcmp(words[1], "cycle")) cycle();
   if (!strcmp(words[1], "chatter")) chatter();
   if (!strcmp(words[1], "crowd")) crowd();
   if (!strcmp(words[1], "hibernate")) hibernate();
+  if (!strcmp(words[1], "serve")) serve();
   return count != 2;
 }

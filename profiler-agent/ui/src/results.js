@@ -23,10 +23,18 @@ const measureFor = memo(
     new Measure(profile, type, name),
 );
 
-const rowsFor = memo((/** @type {Profile} */ profile, /** @type {string} */ fold) => {
-  const kinds = fold.split(",").filter(Boolean);
-  return flatRows(foldKinds(profile, kinds), kinds);
-});
+const rowsFor = memo(
+  /** @type {(profile: Profile, fold: string, waits: boolean) => Row[]} */
+  (profile, fold, waits) => {
+    const rowsOf = (/** @type {string[]} */ kinds) => flatRows(foldKinds(profile, kinds), kinds);
+    const kinds = fold.split(",").filter(Boolean);
+    if (!waits || kinds.includes("kernel")) return rowsOf(kinds);
+    // Every wait ends in the same few kernel frames, so its self time goes to the code that waits.
+    const above = rowsOf([...kinds, "kernel"]);
+    const below = rowsOf(kinds).filter(({ fn }) => fn.kind === "kernel");
+    return [...above, ...below.map((row) => ({ ...row, self: row.self.map(() => 0) }))];
+  },
+);
 
 const searchFor = memo(
   /** @type {(profile: Profile, rows: Row[], typed: string) => {rows: Row[], isLit: ((fn: Fn) => boolean) | null, text: string}} */
@@ -95,7 +103,7 @@ export class Results {
     if (message || profile instanceof Error) return;
 
     const measure = measureFor(profile, type, view.measure || (backend.file?.measure ?? "rate"));
-    const rows = rowsFor(profile, view.fold);
+    const rows = rowsFor(profile, view.fold, type.waits && !measure.isDiff);
     const found = searchFor(profile, rows, view.search.trim());
     this.#isFound = found.isLit;
     this.#panes.dataset.panes = view.panes;

@@ -141,10 +141,10 @@ export function summary({ sides, pruned }, { type, isDiff }) {
       const facts = [
         amount(weight, type.unit),
         observed > 0 && rate((1e9 * weight) / observed, type),
-        counted(count, "sample"),
+        counted(count, type.counted.slice(0, -1)),
         !isDiff && `${percent(weight - truncated, weight)} of stacks whole`,
         !isDiff && `${percent(weight - unnamed, weight)} fully named`,
-        lost > 0 && `${counted(lost, "sample")} lost`,
+        lost > 0 && `${counted(lost, type.lost.slice(0, -1))} lost`,
         damaged > 0 && `${counted(damaged, "damaged block")} left out`,
         pruned && side === sides.length - 1 && "lightest calls not drawn",
       ];

@@ -1,7 +1,14 @@
 // What `src/server/page` sends. Moments are milliseconds since the epoch, and weights are in the
 // unit of the profile's type.
 
-/** @typedef {{name: string, unit: string}} ProfileType */
+/**
+ * @typedef {object} ProfileType
+ * @property {string} name
+ * @property {string} unit
+ * @property {string} counted What a count is a number of, in the plural.
+ * @property {string} lost The same for what was lost.
+ * @property {boolean} waits Whether stacks may end in a thread's state.
+ */
 /** @typedef {[start: number, end: number]} Span */
 /** @typedef {Record<string, string>} Labels */
 /** @typedef {"rate" | "share" | "amount"} MeasureName */

@@ -133,7 +133,7 @@ export async function assertAgreesWithReport(page, wanted) {
     const row = (await rows(page)).find((row) => row.name === name);
     const listed = report.functions.find(({ frame }) => frame.function === name);
     [listed.self_weight, listed.total_weight].forEach((weight, at) => {
-      const share = (100 * (weight?.nanos ?? 0)) / report.total.nanos;
+      const share = (100 * (weight?.value ?? 0)) / report.total.value;
       const shown = parseFloat(row.cells[at].replace(/^[<>]/, ""));
       assert.ok(Math.abs(shown - share) <= 0.1, `${name}: ${row.cells[at]} for ${share}%`);
     });

@@ -94,7 +94,7 @@ impl ProfileType {
         match self {
             _ if self.has_waits() => "periods",
             _ if *self == Self::PAGE_FAULTS => "pages",
-            _ if *self == Self::CALLS => "calls",
+            _ if [Self::CALLS, Self::TRACED].contains(self) => "calls",
             _ if self.is_time() => "samples",
             _ => "events",
         }
@@ -103,13 +103,15 @@ impl ProfileType {
     /// What is measured, as part of a sentence.
     pub fn title(&self) -> Cow<'_, str> {
         match self.name() {
+            _ if *self == Self::TRACED => "elapsed time".into(),
             name if self.is_time() => format!("{} time", name.replace("cpu", "CPU")).into(),
             _ if *self == Self::PAGE_FAULTS => "memory touched".into(),
-            name => name.into(),
+            _ if *self == Self::CALLS => "calls".into(),
+            name => format!("{name} {}", self.counted()).into(),
         }
     }
 
-    /// Such as `0.030 s of CPU time`, or `12 context-switches`.
+    /// Such as `0.030 s of CPU time`, or `12 context-switches events`.
     pub fn describe(&self, weight: Weight) -> String {
         let scale = self.scale();
         let link = if scale.symbol.is_empty() { "" } else { "of " };

@@ -53,6 +53,7 @@ pub struct Type {
     name: String,
     unit: String,
     counted: &'static str,
+    lost: &'static str,
     waits: bool,
 }
 
@@ -62,6 +63,7 @@ impl From<&ProfileType> for Type {
             name: of.name().into(),
             unit: of.unit().into(),
             counted: of.counted(),
+            lost: of.counted_when_lost(),
             waits: of.has_waits(),
         }
     }

@@ -113,6 +113,12 @@ func main() {
 	asPprof, byTrace := stacks("{}"), stacks("{}")
 	asPprof.Format = querierv1.ProfileFormat_PROFILE_FORMAT_PPROF
 	byTrace.TraceIdSelector = []string{"0123456789abcdef0123456789abcdef"}
+	totals := map[string]int64{}
+	for _, kind := range ask(grafana.ProfileTypes, &querierv1.ProfileTypesRequest{}).ProfileTypes {
+		request := stacks("{}")
+		request.ProfileTypeID = kind.ID
+		totals[kind.ID] = ask(grafana.SelectMergeStacktraces, request).Flamegraph.GetTotal()
+	}
 	all := []string{"{}"}
 	report := map[string]any{
 		"health": ask(grafana.ProfileTypes, &querierv1.ProfileTypesRequest{Start: 1000, End: 4000}).ProfileTypes,
@@ -120,6 +126,7 @@ func main() {
 		"names":  ask(grafana.LabelNames, &typesv1.LabelNamesRequest{Matchers: all, Start: start, End: end}).Names,
 		"values": ask(grafana.LabelValues, &typesv1.LabelValuesRequest{Name: "process", Matchers: all, Start: start, End: end}).Names,
 		"rows":   rows(graph.Flamegraph),
+		"totals": totals,
 		"empty":  ask(grafana.SelectMergeStacktraces, stacks(`{service_name="none"}`)).Flamegraph,
 		"series": ask(grafana.SelectSeries, &querierv1.SelectSeriesRequest{
 			ProfileTypeID: cpu, LabelSelector: "{}", Start: start, End: end, Step: 15,

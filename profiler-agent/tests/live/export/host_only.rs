@@ -22,7 +22,7 @@ fn stored(agent: &Agent) -> [u64; 2] {
         "profiler.v1.Profiler/Status",
         json!({"selection": {"last": "3600s"}}),
     );
-    ["samples", "nanos"].map(|key| integer(&status["total"][key]))
+    ["samples", "value"].map(|key| integer(&status["total"][key]))
 }
 
 fn wait_for_metric(agent: &Agent, series: &str, least: f64) {

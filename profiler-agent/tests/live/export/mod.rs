@@ -1,4 +1,4 @@
 //! The export, as the OpenTelemetry Collector's own receiver takes it.
 
-mod collector;
+pub mod collector;
 mod host_only;

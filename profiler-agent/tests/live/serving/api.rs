@@ -62,9 +62,9 @@ mod host_only {
         let points = series["series"][0]["points"].as_array().unwrap().iter();
         assert_eq!(
             points
-                .map(|point| number(&point["weight"]["nanos"]))
+                .map(|point| number(&point["weight"]["value"]))
                 .sum::<u64>(),
-            number(&total["nanos"])
+            number(&total["value"])
         );
         let names = ask("LabelNames", json!({}));
         assert!(

@@ -1,9 +1,11 @@
-//! The Go programs in `tests/clients`, which are built on other projects' own libraries.
+//! Real clients: Chromium, and the Go programs in `tests/clients`, which are built on other
+//! projects' own libraries.
 
-use std::env;
 use std::path::{Path, PathBuf};
 use std::process::Command;
+use std::{env, fs};
 
+use super::agent::Agent;
 use super::run;
 
 /// xtask builds them beforehand, since root may have no Go modules. Without it, this does.
@@ -18,4 +20,16 @@ pub fn client(name: &str) -> Command {
         folder
     });
     Command::new(folder.join(name))
+}
+
+/// Runs a file of tests, which finds the agent's files in its current folder.
+pub fn in_browser(tests: &str, agent: &Agent) {
+    let report = run(agent.client("report").args(["--json", "-n", "1000"]));
+    fs::write(agent.folder.path().join("report.json"), report).unwrap();
+    let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("ui/tests");
+    run(Command::new("node")
+        .arg(folder.join(tests))
+        .current_dir(&agent.folder)
+        .env("PAGE", format!("http://{}/", agent.address))
+        .env("TOKEN", agent.token()));
 }

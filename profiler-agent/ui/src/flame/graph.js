@@ -194,7 +194,7 @@ export class FlameGraph {
       fn,
       originOf(branch.frame),
       figures(measure, rows),
-      div("muted", counted(branch.count, "sample") + noise),
+      div("muted", counted(branch.count, measure.type.counted.slice(0, -1)) + noise),
     );
   }
 

@@ -49,7 +49,7 @@ impl Snapshot {
         head.add(&mut Index::default(), start..range.end, profile);
         let name = HeadName {
             number: 0,
-            profile_type: ProfileType::CPU,
+            profile_type: profile.profile_type.clone(),
         };
         Self {
             parts: vec![Part::Head(name, head.into())],

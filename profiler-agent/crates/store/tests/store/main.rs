@@ -16,3 +16,4 @@ mod selector;
 mod series;
 mod stores;
 mod tree;
+mod types;

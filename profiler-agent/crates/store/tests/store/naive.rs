@@ -166,6 +166,7 @@ impl<'a> Case<'a> {
         };
         let raw = || self.raw.iter().map(|(_, profile)| profile);
         let expected = Coverage {
+            profile_type: Default::default(),
             range: self.selection.window_range(),
             observed_nanos: raw().map(|profile| profile.duration_nanos).sum(),
             period_nanos: raw().map(|profile| profile.period_nanos).max().unwrap_or(0),
