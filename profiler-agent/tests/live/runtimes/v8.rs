@@ -35,7 +35,7 @@ fn is_known(stack: &Stack) -> bool {
 }
 
 /// Checks all but the share of known chains, and returns the stacks that should have one.
-fn check_chains(attached: &Attached) -> Recording {
+fn check_chains(attached: &Attached, is_optimized: bool) -> Recording {
     let mut stacks = attached.in_module(MODULE);
     for stack in &mut stacks.stacks {
         stack.frames.retain(|name| !name.starts_with("Builtins_"));
@@ -49,12 +49,11 @@ fn check_chains(attached: &Attached) -> Recording {
         let count = stacks.count(|stack| stack.has_chain(&chain));
         assert!(count > 25, "{chain:?}\n{stacks}");
     }
-    // Between two checks, Maglev's code in this release has the line of the second.
-    let is_exact = !stacks.stderr.contains("Attached to Node.js 24");
+    // Optimizers mix the instructions of neighbouring lines. Only those of calls are exact.
     for (function, mark, least) in [
         ("checkout", "at: method", 0.9),
         ("größe", "at: nested", 0.9),
-        ("spin", "at: spin", if is_exact { 0.9 } else { 0.4 }),
+        ("spin", "at: spin", if is_optimized { 0.4 } else { 0.9 }),
     ] {
         attached.assert_place(MODULE, function, ("chain.js", line_of(SOURCE, mark)), least);
     }
@@ -77,7 +76,7 @@ fn check_chains(attached: &Attached) -> Recording {
 fn known_chains_are_whole_through_native_code_promises_and_workers() {
     for node in installed("node") {
         let attached = record(&node, &[], "chains", 0.25);
-        attached.assert_chains(&check_chains(&attached), is_known);
+        attached.assert_chains(&check_chains(&attached, true), is_known);
     }
 }
 
@@ -105,7 +104,7 @@ mod host_only {
             for (flags, inlines) in tiers.into_iter().chain(maglev) {
                 println!("{node:?} {flags:?}");
                 let attached = record(&node, flags, "chains", 0.15);
-                check_chains(&attached).assert_share(0.97, is_known);
+                check_chains(&attached, inlines).assert_share(0.97, is_known);
                 let mut frames = attached.profile.locations.iter().flat_map(|at| &at.frames);
                 let is_inlined =
                     frames.any(|own| &*own.function == "größe" && own.origin == Origin::Inlined);

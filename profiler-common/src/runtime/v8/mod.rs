@@ -154,7 +154,7 @@ impl Runtime for V8 {
         place.address = registers.frame::<A>().address();
         place.fp = registers.get(A::FP).ok_or(Ending::UnknownRegister)?;
         // The deoptimizer takes a frame off the stack before it works out the new ones.
-        if place.fp < registers.values[usize::from(A::SP)] || place.fp % 8 != 0 {
+        if place.fp < registers.values[usize::from(A::SP)] || !place.fp.is_multiple_of(8) {
             return Err(Ending::BadRuntimeFrame);
         }
         place.marker = place.below(MARKER, walk);

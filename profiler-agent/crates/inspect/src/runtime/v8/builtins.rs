@@ -133,7 +133,7 @@ impl Builtins {
                     (data_bytes == size && CODE_BYTES.contains(&code_bytes))
                         .then_some((size, code_bytes))
                 })?;
-            let is_code = |word: &u64| word % 32 == 0 && text.contains(word);
+            let is_code = |word: &u64| word.is_multiple_of(32) && text.contains(word);
             Some((data, data_bytes, near.clone().find(is_code)?, code_bytes))
         })?;
         build.layout.builtins = code;
