@@ -137,6 +137,9 @@ pub fn run(args: Args) -> Result<ExitCode> {
             .files()
             .map(|path| format!("Wrote {}\n", path.display())),
     );
+    if outcome.is_slow_to_drop() {
+        verdict += "Removing the probes, which this kernel does one by one.\n";
+    }
     // With standard error closed, the counts still stand.
     let _ = io::stderr().write_all(verdict.as_bytes());
     Ok(exit_code)

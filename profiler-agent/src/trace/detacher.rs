@@ -23,6 +23,10 @@ impl Detacher {
         }
     }
 
+    pub fn is_busy(&self) -> bool {
+        self.0.iter().any(|thread| !thread.is_finished())
+    }
+
     pub fn wait(&mut self) {
         self.0.drain(..).for_each(|thread| drop(thread.join()));
     }

@@ -49,7 +49,14 @@ pub struct Outcome {
     pub remarks: Vec<String>,
     /// Whether any function could be traced, called or not.
     pub has_functions: bool,
-    _targets: Targets,
+    targets: Targets,
+}
+
+impl Outcome {
+    /// Whether probes are still going one by one.
+    pub fn is_slow_to_drop(&self) -> bool {
+        !self.targets.probes.has_sets() && self.targets.is_detaching()
+    }
 }
 
 impl Tracer {
@@ -121,7 +128,7 @@ impl Tracer {
             calls,
             remarks,
             has_functions: !targets.catalog.functions.is_empty(),
-            _targets: targets,
+            targets,
         })
     }
 }

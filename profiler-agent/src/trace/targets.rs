@@ -178,6 +178,10 @@ impl Targets {
         }
     }
 
+    pub fn is_detaching(&self) -> bool {
+        self.detacher.is_busy()
+    }
+
     fn read_space(&mut self, pid: u32, earlier: &Space) -> Space {
         let mappings = procfs::executable_mappings(pid).unwrap_or_default();
         let mappings = mappings.into_iter().map(|mapping| {
