@@ -8,7 +8,7 @@ use profiler_store::Origin;
 use super::{Attached, installed, record_attached};
 use crate::support::names::line_of;
 use crate::support::programs::{folder, program};
-use crate::support::{Recording, Stack};
+use crate::support::{Recording, Stack, is_guest};
 
 const MODULE: &str = "[java]";
 const SOURCE: &str = include_str!("../../programs/Chain.java");
@@ -62,7 +62,8 @@ fn record_chains(java: &Path, flags: &[&str]) -> (Attached, Recording, Vec<Strin
     let chains = chains
         .map(|chain| format!("main;run;chains;{chain}"))
         .to_vec();
-    let attached = record_attached(&mut command(java, flags, "chains", 0.3));
+    let seconds = if is_guest() { 0.6 } else { 0.3 };
+    let attached = record_attached(&mut command(java, flags, "chains", seconds));
     let stacks = of_program(&attached.in_module(MODULE));
     let stacks = stacks.only(|stack| !(stack.is_whole() && own_calls(stack) == "main;burn;"));
     for part in [
