@@ -93,6 +93,7 @@ pub fn finish<const KINDS: Kinds>(task: Task, scratch: &mut Scratch) -> bool {
     if walk_user_stack::<KINDS>(task, block, scratch) {
         log_miss(&scratch.out.sample);
         scratch.out.is_urgent = 1;
+        scratch.resume.epoch = scratch.runtime.epoch::<KINDS>(&mut scratch.out);
         if resume::send_registers(task, &scratch.out.sample, &mut scratch.resume) {
             resume::send_stack(&scratch.out.sample, &scratch.resume);
         }
@@ -106,6 +107,7 @@ pub fn finish_asleep(task: Task, scratch: &mut Scratch) -> bool {
     find_process::<{ runtime::NONE }>(task, scratch);
     if load_user_registers(task.user_registers(), &mut scratch.resume.registers) {
         scratch.out.sample.ending = Ending::RulesNotLoaded as u8;
+        scratch.resume.epoch = runtime::EPOCH_NOW;
         if !resume::send_registers(task, &scratch.out.sample, &mut scratch.resume) {
             return false;
         }

@@ -312,4 +312,8 @@ impl Heap for Finisher<'_> {
     fn load_bytes(&mut self, address: u64, into: &mut [u8]) -> Option<()> {
         self.process.runtime.target()?.load_bytes(address, into)
     }
+
+    fn epoch_of_sample(&self) -> u64 {
+        (self.sample.resume.as_ref()).map_or(0, |resume| resume.record.epoch)
+    }
 }

@@ -87,6 +87,8 @@ pub struct ResumeRecord {
     pub start_stack: u64,
     /// The inode number of the process's mount namespace.
     pub mount_namespace: u64,
+    /// See [`Runtime::epoch`](crate::runtime::Runtime::epoch).
+    pub epoch: u64,
     /// The base of the thread's local storage.
     pub thread_storage: u64,
 }

@@ -2,12 +2,21 @@
 
 use bytemuck::Pod;
 
+/// Says that the heap is still as it was at the sample.
+pub const EPOCH_NOW: u64 = u64::MAX;
+
 /// All of a process's memory, as it is now. In the agent, that is later than the sample.
 pub trait Heap {
     /// Whether what the sample's stack points to may have moved since.
     const IS_LATE: bool = false;
 
     fn load_bytes(&mut self, address: u64, into: &mut [u8]) -> Option<()>;
+
+    /// The runtime's [`epoch`](super::Runtime::epoch) at the sample. Zero if it was not attached.
+    #[inline(always)]
+    fn epoch_of_sample(&self) -> u64 {
+        EPOCH_NOW
+    }
 
     /// In BPF, the value lands on a stack of 512 bytes: keep it small.
     #[inline(always)]

@@ -14,7 +14,7 @@ pub mod v8;
 
 use bytemuck::Pod;
 
-pub use heap::{Heap, Region, Regions};
+pub use heap::{EPOCH_NOW, Heap, Region, Regions};
 pub use state::{Cursor, LAYOUT_WORDS, State, Thread};
 
 use crate::abi::RuntimeFrame;
@@ -66,6 +66,12 @@ pub trait Runtime {
         _walk: &mut (impl Memory + Trace + Heap + RuntimeTrace + Regions),
     ) -> Result<(), Ending> {
         Err(Ending::BadRuntimeFrame)
+    }
+
+    /// Taken at a miss, so that [`Self::step`] in the agent can tell what has been replaced since.
+    #[inline(always)]
+    fn epoch(_layout: &Self::Layout, _heap: &mut impl Heap) -> u64 {
+        0
     }
 
     /// Takes one step towards, or along, the frames that `thread` keeps apart from its stack.

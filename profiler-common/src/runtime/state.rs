@@ -80,6 +80,17 @@ macro_rules! dispatch {
                 Err(Ending::BadRuntimeFrame)
             }
 
+            /// See [`Runtime::epoch`].
+            #[inline(always)]
+            pub fn epoch<const KINDS: Kinds>(&self, heap: &mut impl Heap) -> u64 {
+                $(if self.is::<KINDS>(Kind::$runtime)
+                    && let Some(layout) = layout_of::<super::$module::$runtime>(&self.layout)
+                {
+                    return super::$module::$runtime::epoch(layout, heap);
+                })*
+                0
+            }
+
             /// See [`Runtime::step_apart`].
             #[inline(always)]
             pub fn step_apart<const KINDS: Kinds>(

@@ -22,6 +22,7 @@ impl<P: Processor, W: Walk> Step<'_, P, W> {
             (true, false) => return self.leave_frameless(),
         };
         let id: u32 = (self.walk.field(blob, layout.nmethod_compile_id)).ok_or(BAD)?;
+        self.require_compiled_before(id)?;
         self.walk.push_runtime(RuntimeFrame {
             sort: sort::COMPILED,
             position,

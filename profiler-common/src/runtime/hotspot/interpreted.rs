@@ -95,6 +95,7 @@ impl<P: Processor, W: Walk> Step<'_, P, W> {
         identity: u64,
         position: u32,
     ) -> Result<(), Ending> {
+        let identity = self.identity_at_sample(identity)?;
         self.walk.push_runtime(RuntimeFrame {
             sort: sort::INTERPRETED,
             position,

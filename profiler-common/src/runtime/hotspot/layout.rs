@@ -57,6 +57,9 @@ pub struct Layout {
     pub call_stub_return: u64,
     /// The bits of a `Symbol`'s first word that never change.
     pub symbol_mask: u64,
+    /// The addresses of two counters. Zero for one that this JVM does not show.
+    pub compilations: u64,
+    pub unloaded_classes: u64,
     pub continuations: Continuations,
     pub release: u16,
     /// From 23, code is located by offsets from its header, and not by addresses.

@@ -11,6 +11,7 @@
 
 mod aarch64;
 mod compiled;
+mod epoch;
 mod frozen;
 mod interpreted;
 mod layout;
@@ -87,6 +88,11 @@ impl Runtime for HotSpot {
     #[inline(always)]
     fn owns(layout: &Layout, address: u64) -> bool {
         layout.code.has(address)
+    }
+
+    #[inline(always)]
+    fn epoch(layout: &Layout, heap: &mut impl Heap) -> u64 {
+        epoch::read(layout, heap)
     }
 
     #[inline(always)]

@@ -16,6 +16,7 @@ use crate::runtime::Target;
 
 /// Variables that the tables lack, by their names in the symbol table.
 pub const ROUTINES: &str = "_ZN12StubCodeDesc5_listE";
+const COMPILATIONS: &str = "_ZN13CompileBroker15_compilation_idE";
 const COMPRESSES: &str = "UseCompressedOops";
 const COLOURS: &str = "UseZGC";
 const TAIL: &str = "_ZN28jdk_internal_vm_Continuation12_tail_offsetE";
@@ -23,10 +24,19 @@ const PARENT: &str = "_ZN26jdk_internal_vm_StackChunk14_parent_offsetE";
 const SP: &str = "_ZN26jdk_internal_vm_StackChunk10_sp_offsetE";
 const BOTTOM: &str = "_ZN26jdk_internal_vm_StackChunk14_bottom_offsetE";
 const STACK: &str = "_ZN23InstanceStackChunkKlass16_offset_of_stackE";
-pub const SYMBOLS: [&str; 8] = [
-    ROUTINES, COMPRESSES, COLOURS, TAIL, PARENT, SP, BOTTOM, STACK,
+pub const SYMBOLS: [&str; 9] = [
+    ROUTINES,
+    COMPILATIONS,
+    COMPRESSES,
+    COLOURS,
+    TAIL,
+    PARENT,
+    SP,
+    BOTTOM,
+    STACK,
 ];
 
+const MAX_COUNTERS: u32 = 4096;
 const MAX_CODELETS: usize = 1024;
 
 pub fn read(
@@ -47,6 +57,7 @@ pub fn read(
         code: span(start, end),
         call_stub_return: tables.value(0, "StubRoutines::_call_stub_return_address", target)?,
         symbol_mask: !(0xffff << (8 * (count % 8))) & 0xffff_ffff_ffff,
+        compilations: library.address(COMPILATIONS).unwrap_or(0),
         release,
         has_offsets: tables.has("nmethod::_verified_entry_offset").into(),
         block_bytes: small("HeapBlock")?,
@@ -76,6 +87,7 @@ pub fn read(
     };
     read_interpreter(&mut layout, tables, target)?;
     read_heaps(&mut layout, tables, target)?;
+    layout.unloaded_classes = counter("java.cls.unloadedClasses", tables, target).unwrap_or(0);
     layout.continuations = continuations(library, tables, target).unwrap_or_default();
     // The offsets of Java's fields are the last thing to be set.
     if layout.continuations.reference_mask != 0 && layout.continuations.continuation_tail == 0 {
@@ -157,6 +169,24 @@ fn after_link(code: &[u8]) -> Option<usize> {
     let is_link = |word: u32| word & 0xffc0_03ff == 0x9100_03fd && word != 0x9100_03fd;
     let mut words = code.as_chunks().0.iter();
     Some(4 * words.position(|&word| is_link(u32::from_le_bytes(word)))? + 4)
+}
+
+/// The address of one of the counters that `jstat` shows: `share/runtime/perfMemory.hpp`.
+fn counter(name: &str, tables: &Tables, target: &mut Target) -> Option<u64> {
+    let start = tables.value(0, "PerfMemory::_prologue", target).ok()?;
+    let moved = |from: u64, field, target: &mut Target| {
+        Some(from.wrapping_add(tables.value::<u32>(from, field, target).ok()?.into()))
+    };
+    let count = tables.value(start, "PerfDataPrologue::num_entries", target);
+    let mut entry = moved(start, "PerfDataPrologue::entry_offset", target)?;
+    for _ in 0..MAX_COUNTERS.min(count.ok()?) {
+        let own = moved(entry, "PerfDataEntry::name_offset", target)?;
+        if target.c_string(own, 256)? == name {
+            return moved(entry, "PerfDataEntry::data_offset", target);
+        }
+        entry = moved(entry, "PerfDataEntry::entry_length", target)?;
+    }
+    None
 }
 
 fn continuations(library: Library, tables: &Tables, target: &mut Target) -> Option<Continuations> {
