@@ -196,5 +196,7 @@ public class Chain {
         while (reader.isAlive()) burn();
         micros = (long) (1e6 * Double.parseDouble(arguments[2]));
         run(arguments[1]);
+        // The latest methods can be named only while the process lives.
+        Thread.sleep(micros / 400);
     }
 }

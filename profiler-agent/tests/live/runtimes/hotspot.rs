@@ -62,10 +62,11 @@ fn record_chains(java: &Path, flags: &[&str]) -> (Attached, Recording, Vec<Strin
     let chains = chains
         .map(|chain| format!("main;run;chains;{chain}"))
         .to_vec();
-    let seconds = if is_guest() { 0.6 } else { 0.3 };
+    let seconds = if is_guest() { 2.0 } else { 0.3 };
     let attached = record_attached(&mut command(java, flags, "chains", seconds));
     let stacks = of_program(&attached.in_module(MODULE));
-    let stacks = stacks.only(|stack| !(stack.is_whole() && own_calls(stack) == "main;burn;"));
+    let is_waiting = |stack: &Stack| ["main;", "main;burn;"].contains(&&*own_calls(stack));
+    let stacks = stacks.only(|stack| !(stack.is_whole() && is_waiting(stack)));
     for part in [
         "chains;repeat;outer;",
         "dispatch;",
@@ -113,7 +114,8 @@ fn known_chains_are_whole_through_inlining_stubs_jni_and_deoptimization() {
                 &*frame.function == "Chain.inner" && frame.origin == Origin::Inlined
             })
         );
-        let in_routine = stacks.count(|stack| stack.has_part("disjoint_arraycopy"));
+        let in_routine = stacks
+            .count(|stack| stack.has_part("disjoint_arraycopy") || stack.has("forward_copy_longs"));
         assert!(in_routine > 25, "{stacks}");
         let dispatching = stacks.only(|stack| stack.has("Chain.dispatch"));
         assert!(
