@@ -37,10 +37,11 @@ fn follows(stack: &Stack, chains: &[String]) -> bool {
     stack.is_whole() && !calls.is_empty() && chains.iter().any(|chain| chain.starts_with(&calls))
 }
 
-/// Compilers and collectors have threads of their own. A broken stack may be anyone's.
+/// Compilers and collectors have threads of their own, and no Java frames.
 fn of_program(stacks: &Recording) -> Recording {
-    stacks.only(|stack| {
-        !stack.is_whole() || stack.has_part("Chain") && !stack.has_part("Chain.lambda$main")
+    stacks.only(|stack| match stack.is_whole() {
+        true => stack.has_part("Chain") && !stack.has_part("Chain.lambda$main"),
+        false => stack.frames.len() > 1 || stack.has_part("runtime frame"),
     })
 }
 
