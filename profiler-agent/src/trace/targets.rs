@@ -1,5 +1,6 @@
 //! The probes of each traced process.
 
+use std::collections::hash_map::Entry;
 use std::num::NonZeroU32;
 use std::sync::Arc;
 
@@ -122,8 +123,8 @@ impl Targets {
         }
         let mut result = Ok(());
         for (mapping, module) in &space.mappings {
-            if !target.attached.contains_key(&module.id) {
-                target.attached.insert(module.id, Attachment::default());
+            if let Entry::Vacant(new) = target.attached.entry(module.id) {
+                new.insert(Attachment::default());
                 result = result.and(self.attach(&mut target, mapping, module));
             }
         }
