@@ -27,7 +27,9 @@ fn encode(profile: &Profile) -> wire::Profile {
     let mut tables = Tables::default();
     tables.string("");
     let of = &profile.profile_type;
-    let count_type = tables.value_type(of.counted(), "count");
+    // pprof refuses two types of one name.
+    let counted = Some(of.counted()).filter(|&counted| counted != of.name());
+    let count_type = tables.value_type(counted.unwrap_or("samples"), "count");
     let value_type = tables.value_type(of.name(), of.unit());
     // Readers take the first mapping for the program.
     if let Some(location) = main_location(profile) {
