@@ -281,7 +281,8 @@ fn new_profile_type_appears_with_its_own_labels() {
     history.add(&ProfileType::OFF_CPU, 0, &[("idle;sleep", 7)]);
     let id = "off_cpu:off_cpu:nanoseconds::";
     let listed = history.ask(labels::profile_types).unwrap().profile_types;
-    assert_eq!(listed.last().unwrap().id, id);
+    let ids = Vec::from_iter(listed.iter().map(|listed| &*listed.id));
+    assert_eq!(ids[2..], [id, "wall:wall:nanoseconds::"]);
     let graph = history.graph(StacksRequest {
         profile_type_id: format!("{id}:delta"),
         ..window(0)
