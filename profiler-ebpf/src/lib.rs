@@ -21,6 +21,10 @@ mod scope;
 mod sleeps;
 mod task;
 mod timer;
+#[expect(
+    clippy::needless_borrows_for_generic_args,
+    reason = "a value would be copied to the stack"
+)]
 mod trace;
 mod walk;
 

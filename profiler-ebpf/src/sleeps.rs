@@ -5,7 +5,7 @@
 
 use core::ffi::c_void;
 
-use aya_ebpf::bindings::{BPF_NOEXIST, BPF_RB_NO_WAKEUP};
+use aya_ebpf::bindings::{BPF_ANY, BPF_NOEXIST, BPF_RB_NO_WAKEUP};
 use aya_ebpf::helpers::generated as helpers;
 use profiler_common::abi::{RecordHeader, Sleep, SleepRecord, kind, source};
 use profiler_common::runtime::Kinds;
@@ -15,6 +15,8 @@ use crate::kernel::{self, Pointer, argument, now};
 use crate::maps::{RECORDS, SLEEPS, counters};
 use crate::sample::{self, Subject};
 use crate::task::Task;
+
+const EEXIST: i32 = 17;
 
 /// On `sched_switch`, where the current task is the one that leaves.
 #[inline(always)]
@@ -48,11 +50,18 @@ fn follow(task: Task, tid: u32, since_nanos: u64, source: u16) -> Option<()> {
         switches: task.switches(),
         tid,
     };
-    if SLEEPS.insert(task.0.0, sleep, BPF_NOEXIST.into()).is_err() {
+    // A sweep gives way to a sample that the thread has had meanwhile. A thread that leaves its
+    // CPU replaces what a sweep took up too late.
+    let flags = if source == source::SWEEP {
+        BPF_NOEXIST
+    } else {
+        BPF_ANY
+    };
+    let inserted = SLEEPS.insert(task.0.0, sleep, flags.into());
+    if inserted.is_err_and(|error| error != -EEXIST) {
         counters(source)?.lost_samples += 1;
-        return None;
     }
-    Some(())
+    inserted.ok()
 }
 
 #[inline(always)]
@@ -106,7 +115,7 @@ fn note_return(context: *mut c_void) -> u32 {
 #[unsafe(link_section = "iter/task")]
 fn sweep(context: *mut c_void) -> u32 {
     let task = Task(Pointer(argument::<1>(context)));
-    if task.0.is_null() {
+    if task.0.is_null() || task.is_on_cpu() {
         return 0;
     }
     // SAFETY: as above.
@@ -118,16 +127,19 @@ fn sweep(context: *mut c_void) -> u32 {
             let output = (argument::<0>(context) as *const u64).read_volatile();
             helpers::bpf_seq_write(output as _, (&raw const record).cast(), size);
         }
-    } else {
-        take_up(task);
+        if record.ended_nanos == 0 {
+            return 0;
+        }
+        let _ = SLEEPS.remove(task.0.0);
     }
+    take_up(task);
     0
 }
 
 #[inline(always)]
 fn take_up(task: Task) -> Option<()> {
     let subject = Subject::of(task, task.pid()).filter(|it| it.pid != 0)?;
-    if task.is_on_cpu() || task.is_kernel_thread() || !task.has_program() {
+    if task.is_kernel_thread() || !task.has_program() {
         return None;
     }
     let now = now();
