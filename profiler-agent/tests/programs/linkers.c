@@ -32,17 +32,23 @@ static void *resolver(void) { return implementation; }
 long chosen(long) __attribute__((ifunc("resolver")));
 
 // An emulator interrupts where a block of instructions ends, so a stub is as likely to be sampled as
-// the block before it is slow.
-static volatile long ballast[8];
+// the block before it is slow. A real processor would hide the stub behind that work.
+static volatile long ballast[6];
 #define SLOWED(sum) (ballast[0]++, ballast[1]++, ballast[2]++, ballast[3]++, ballast[4]++, ballast[5]++, (sum))
+#define CALL_OFTEN(function, sum)                                                         \
+  if (getenv("PROFILER_TEST_GUEST")) {                                                    \
+    FOR_MILLIS(150) for (int n = 0; n < 100000; n++) sum = function(SLOWED(sum));         \
+  } else {                                                                                \
+    FOR_MILLIS(150) for (int n = 0; n < 100000; n++) sum = function(sum);                 \
+  }
 
 FRAME long call_library(long sum) {
-  FOR_MILLIS(150) for (int n = 0; n < 100000; n++) sum = next(SLOWED(sum));
+  CALL_OFTEN(next, sum)
   return sum;
 }
 
 FRAME long call_ifunc(long sum) {
-  FOR_MILLIS(150) for (int n = 0; n < 100000; n++) sum = chosen(SLOWED(sum));
+  CALL_OFTEN(chosen, sum)
   return sum;
 }
 
