@@ -99,9 +99,17 @@ impl Opener<'_> {
         let file = reopen(&found).ok()?;
         Some(OpenFile {
             version: Version::of(&file.metadata().ok()?),
-            root: root_of(task).ok(),
+            root: root_of(task).ok().or_else(|| self.root_of_relative()),
             file,
         })
+    }
+
+    /// For a process that has ended since its executable was taken hold of.
+    fn root_of_relative(&self) -> Option<OwnedFd> {
+        let relatives = self.others.relatives(self.parent, self.mount_namespace);
+        let mut relatives =
+            relatives.filter(|&task| procfs::mount_namespace(task) == Some(self.mount_namespace));
+        relatives.find_map(|task| root_of(task).ok())
     }
 
     /// For a process that has ended, or an agent that may not use `map_files`.

@@ -3,7 +3,7 @@
 use std::process::Command;
 
 use crate::support::programs::program;
-use crate::support::{Recording, Running, frequency, recorder};
+use crate::support::{Recording, Running, frequency, is_guest, recorder};
 
 const SLEEPING: &str = "[sleeping]_[k]";
 const WAITING: &str = "[waiting for CPU]_[k]";
@@ -25,8 +25,14 @@ fn wall_time_is_split_between_computing_sleeping_and_a_lock() {
     for function in ["compute", "nap", "wait_for_lock"] {
         recording.assert_whole(&["main", "cycle", function]);
         let ratio = ratio_to_truth(&recording, function);
+        // A guest's timer skips the ticks at which its emulator was not running.
+        let least = if is_guest() && function == "compute" {
+            0.3
+        } else {
+            0.85
+        };
         assert!(
-            (0.85..1.15).contains(&ratio),
+            (least..1.15).contains(&ratio),
             "{ratio:.3} of {function}\n{recording}"
         );
     }

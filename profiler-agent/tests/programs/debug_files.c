@@ -40,7 +40,7 @@ static inline __attribute__((always_inline)) void checksum(void) {
 }
 
 FRAME void parse(void) {
-  FOR_MILLIS(200) checksum(); // calling line
+  FOR_MILLIS(350) checksum(); // calling line
 }
 
 #endif

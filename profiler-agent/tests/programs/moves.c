@@ -6,9 +6,9 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-FRAME void burn_before(void) { BURN(100); }
+FRAME void burn_before(void) { BURN(200); }
 
-FRAME void burn_after(void) { BURN(100); }
+FRAME void burn_after(void) { BURN(200); }
 
 int main(int count, char **words) {
   burn_before();
