@@ -7,15 +7,18 @@ use profiler_common::runtime::Kinds;
 use profiler_common::unwind::Arch;
 
 use crate::Native;
-use crate::kernel::{argument, now};
+use crate::kernel::{self, argument, now};
 use crate::maps::{config, counters};
 use crate::sample::{self, Subject};
 use crate::task::Task;
 
 #[inline(always)]
 pub fn sample<const KINDS: Kinds>(context: *mut c_void) -> Option<()> {
-    let now = now();
-    let weight = match core::mem::replace(&mut counters(source::TIMER)?.last_tick_nanos, now) {
+    let (counters, now) = (counters(source::TIMER)?, now());
+    if now < counters.rest_until_nanos {
+        return None;
+    }
+    let weight = match core::mem::replace(&mut counters.last_tick_nanos, now) {
         0 => config!(period_nanos),
         last => now.wrapping_sub(last).min(config!(max_weight_nanos)),
     };
@@ -25,7 +28,11 @@ pub fn sample<const KINDS: Kinds>(context: *mut c_void) -> Option<()> {
     }
     let scratch = subject.begin(source::TIMER, now, weight)?;
     scratch.take_interrupted_kernel_frames(context);
-    sample::finish::<KINDS>(subject.task, scratch).then_some(())
+    sample::finish::<KINDS>(subject.task, scratch);
+    // Samples that last a period would leave the CPU to nothing else, not even to the agent that
+    // could make them cheaper. So the time that one took is then left free.
+    counters.rest_until_nanos = kernel::now().wrapping_mul(2).wrapping_sub(now);
+    Some(())
 }
 
 /// Whether the idle task is really idle. Soft interrupts run on the interrupt stack, not on its own.

@@ -91,6 +91,8 @@ pub struct KernelLayout {
 pub struct Counters {
     /// When the timer last fired, whatever was running.
     pub last_tick_nanos: u64,
+    /// Until then, ticks are left out, and their time goes to the next sample.
+    pub rest_until_nanos: u64,
     /// Samples that did not fit in the ring, and the sum of their weights.
     pub lost_samples: u64,
     pub lost_weight: u64,
