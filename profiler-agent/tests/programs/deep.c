@@ -3,7 +3,7 @@
 // build: $CC $SRC -o deep
 #include "burn.h"
 
-FRAME void bottom(void) { BURN(1500); }
+FRAME void bottom(void) { BURN(3000); }
 
 FRAME void descend(int depth, int bytes) {
   volatile char *room = __builtin_alloca(bytes);

@@ -37,9 +37,9 @@ static volatile long ballast[6];
 #define SLOWED(sum) (ballast[0]++, ballast[1]++, ballast[2]++, ballast[3]++, ballast[4]++, ballast[5]++, (sum))
 #define CALL_OFTEN(function, sum)                                                         \
   if (getenv("PROFILER_TEST_GUEST")) {                                                    \
-    FOR_MILLIS(150) for (int n = 0; n < 100000; n++) sum = function(SLOWED(sum));         \
+    FOR_MILLIS(250) for (int n = 0; n < 100000; n++) sum = function(SLOWED(sum));         \
   } else {                                                                                \
-    FOR_MILLIS(150) for (int n = 0; n < 100000; n++) sum = function(sum);                 \
+    FOR_MILLIS(250) for (int n = 0; n < 100000; n++) sum = function(sum);                 \
   }
 
 FRAME long call_library(long sum) {

@@ -8,7 +8,7 @@
 
 static volatile sig_atomic_t is_done;
 
-FRAME void in_handler(void) { BURN(400); }
+FRAME void in_handler(void) { BURN(1500); }
 
 FRAME void handler(int signal) {
   in_handler();
