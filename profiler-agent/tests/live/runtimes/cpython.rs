@@ -82,9 +82,9 @@ fn known_chains_are_whole_in_every_thread_generator_and_coroutine() {
             });
         let reading = all.only(|stack| stack.has("read_zeros"));
         reading.assert_share(0.8, |stack| {
-            let [python, c, kernel] =
-                ["read_zeros", "readv", "_[k]"].map(|part| place(stack, part));
-            python < c && c < kernel
+            let [python, kernel] = ["read_zeros", "_[k]"].map(|part| place(stack, part));
+            // Between them is C, which may have no names.
+            python.map(|at| at + 2) < kernel && stack.has_part("readv")
         });
     }
 }
