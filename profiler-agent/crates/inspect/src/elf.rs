@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 use std::ops::Range;
 
-use object::read::elf::{ElfFile64, FileHeader, ProgramHeader, Sym, VersionTable};
+use object::read::elf::{ElfFile64, FileHeader, ProgramHeader, SectionHeader, Sym, VersionTable};
 use object::{LittleEndian, Object, ObjectSection, SectionKind, elf};
 
 use crate::code::{Code, InstructionSet};
@@ -126,16 +126,27 @@ impl<'data> Elf<'data> {
         let (file, name) = (self.file.as_ref()?, name.as_bytes());
         let (sections, symbols) = (file.elf_section_table(), file.elf_dynamic_symbol_table());
         let versions = VersionTable::default();
-        let (_, symbol) = match sections.gnu_hash(LittleEndian, self.bytes).ok()? {
-            Some((table, _)) => table.find(
-                LittleEndian,
-                name,
-                elf::gnu_hash(name),
-                None,
-                symbols,
-                &versions,
-            ),
-            None => {
+        // `object` divides by the first number of either header, and does more with GNU's others.
+        let header = |kind| {
+            let section = sections
+                .iter()
+                .find(|section| section.sh_type(LittleEndian) == kind)?;
+            let bytes = section.data(LittleEndian, self.bytes).ok()?.get(..16)?;
+            Some(bytemuck::pod_read_unaligned::<[u32; 4]>(bytes))
+        };
+        let (_, symbol) = match (header(elf::SHT_GNU_HASH), header(elf::SHT_HASH)) {
+            (Some([(1..), _, (1..), 0..32]), _) => {
+                let (table, _) = sections.gnu_hash(LittleEndian, self.bytes).ok()??;
+                table.find(
+                    LittleEndian,
+                    name,
+                    elf::gnu_hash(name),
+                    None,
+                    symbols,
+                    &versions,
+                )
+            }
+            (_, Some([(1..), ..])) => {
                 let (table, _) = sections.hash(LittleEndian, self.bytes).ok()??;
                 table.find(
                     LittleEndian,
@@ -146,6 +157,7 @@ impl<'data> Elf<'data> {
                     &versions,
                 )
             }
+            _ => None,
         }?;
         let start = symbol.st_value(LittleEndian);
         let end = start.checked_add(symbol.st_size(LittleEndian))?;
