@@ -7,6 +7,7 @@ use anyhow::{Result, ensure};
 use clap::builder::BoolishValueParser;
 use tokio::sync::watch;
 
+use super::origin;
 use super::rotation::Rotation;
 use super::tls::Tls;
 use crate::token::Token;
@@ -20,6 +21,7 @@ pub struct Credentials {
     pub query_tokens: Vec<Token>,
     pub metrics_tokens: Vec<Token>,
     pub tls: Option<Tls>,
+    pub allowed_hosts: Vec<String>,
     /// Whether some file now holds what could not be used.
     pub is_stale: bool,
 }
@@ -37,6 +39,10 @@ pub struct AccessFlags {
     /// Admit clients without a token
     #[arg(long, env = "PROFILER_NO_AUTH", value_parser = BoolishValueParser::new())]
     no_auth: bool,
+
+    /// With --no-auth and no TLS, a name besides localhost by which clients may ask (repeatable)
+    #[arg(long, env = "PROFILER_ALLOW_HOST", value_name = "NAME", value_delimiter = ',', value_parser = origin::parse_name)]
+    allow_host: Vec<String>,
 
     /// Serve TLS with this certificate, in PEM, followed by any intermediate ones
     #[arg(long, env = "PROFILER_TLS_CERT", value_name = "FILE")]
@@ -85,6 +91,7 @@ impl AccessFlags {
     /// Reads the files, and starts to follow them.
     pub fn open(&self, data_dir: &Path) -> Result<Access> {
         let mut rotation = Rotation::default();
+        rotation.credentials.allowed_hosts = self.allow_host.clone();
         if !self.no_auth {
             let provisioned = self.query_token_file.clone();
             let path = provisioned.map_or_else(|| Token::own_file(data_dir), Ok)?;

@@ -13,8 +13,9 @@ use rustls::pki_types::CertificateDer;
 use tonic::Status;
 
 use super::access::{Access, Credentials};
-use super::connect;
+use super::pace::{self, HangUp};
 use super::tls::Tls;
+use super::{connect, origin};
 use crate::token::Token;
 
 /// What a connection has shown. Each of its requests carries this.
@@ -32,10 +33,13 @@ struct Shown {
 }
 
 #[derive(Clone, Copy)]
-enum Refusal {
+pub enum Refusal {
     NoCertificate,
     NoToken,
     MetricsOnly,
+    OtherPage,
+    OtherName,
+    SlowBody,
 }
 
 impl Standing {
@@ -72,6 +76,14 @@ impl Standing {
         if shown.is_owner {
             return Ok(());
         }
+        if origin::is_from_other_page(request.headers()) {
+            return Err(Refusal::OtherPage);
+        }
+        // A page that has pointed its own name here has neither a token nor our certificate.
+        let is_open = !now.needs_token && now.tls.is_none();
+        if is_open && origin::is_by_other_name(request, &now.allowed_hosts) {
+            return Err(Refusal::OtherName);
+        }
         if now.tls.as_ref().is_some_and(Tls::is_mutual) && shown.chain.is_empty() {
             return Err(Refusal::NoCertificate);
         }
@@ -90,7 +102,7 @@ impl Standing {
                 }
             }
         }
-        shown.is_admitted = true;
+        shown.is_admitted = now.needs_token || !shown.chain.is_empty();
         Ok(())
     }
 }
@@ -104,19 +116,24 @@ impl Credentials {
 pub async fn guard(
     State(access): State<Access>,
     Extension(standing): Extension<Standing>,
+    Extension(hang_up): Extension<HangUp>,
     request: Request,
     next: Next,
 ) -> Response {
     let verdict = standing.admit(&request, &access.borrow());
     match verdict {
-        Ok(()) => next.run(request).await,
+        Ok(()) => {
+            let mut response = next.run(request).await;
+            origin::forbid_embedding(response.headers_mut());
+            hang_up.if_unread(response)
+        }
         Err(refusal) => refusal.answer(request.headers()),
     }
 }
 
 impl Refusal {
     /// In the protocol of the request: gRPC, Connect or plain HTTP.
-    fn answer(self, request: &HeaderMap) -> Response {
+    pub fn answer(self, request: &HeaderMap) -> Response {
         let (http, status) = match self {
             Self::NoToken => (
                 StatusCode::UNAUTHORIZED,
@@ -132,6 +149,24 @@ impl Refusal {
             Self::MetricsOnly => (
                 StatusCode::FORBIDDEN,
                 Status::permission_denied("this token may read only /metrics"),
+            ),
+            Self::OtherPage => (
+                StatusCode::FORBIDDEN,
+                Status::permission_denied("a web page of another origin may not ask"),
+            ),
+            Self::OtherName => (
+                StatusCode::FORBIDDEN,
+                Status::permission_denied(
+                    "with --no-auth, ask by an IP address or as localhost, \
+                     or add this name with --allow-host",
+                ),
+            ),
+            Self::SlowBody => (
+                StatusCode::REQUEST_TIMEOUT,
+                Status::deadline_exceeded(format!(
+                    "the request's body came too slowly: it has {:?}",
+                    pace::BODY_TIMEOUT
+                )),
             ),
         };
         let starts = |header, start: &[u8]| {

@@ -22,7 +22,7 @@ use prost_reflect::{
     DescriptorPool, DeserializeOptions, DynamicMessage, MessageDescriptor, MethodDescriptor,
 };
 use serde_json::json;
-use tokio::sync::Mutex;
+use tokio::sync::{Mutex, Semaphore};
 use tonic::{Code, Status};
 
 use super::grpc::MAX_REQUEST_BYTES;
@@ -31,6 +31,8 @@ use crate::{api, sys};
 
 /// Of the binary form, which takes some forty times as much memory on its way to JSON.
 const MAX_JSON_REPLY_BYTES: usize = 4 << 20;
+/// Of the replies that wait to be encoded.
+const MAX_WAITING_BYTES: usize = 128 << 20;
 const MIN_GZIP_BYTES: usize = 1 << 10;
 /// Before a gRPC message: whether it is compressed, and its length.
 const FRAME_BYTES: usize = 5;
@@ -129,6 +131,9 @@ async fn call(
 
     // One at a time, since this is outside the limits on queries.
     static TURN: Mutex<()> = Mutex::const_new(());
+    static WAITING: Semaphore = Semaphore::const_new(MAX_WAITING_BYTES);
+    let _room = (WAITING.try_acquire_many(reply.len().min(MAX_WAITING_BYTES) as u32))
+        .map_err(|_| Status::resource_exhausted("too many answers are waiting: try again"))?;
     let turn = TURN.lock().await;
     let response = tokio::task::spawn_blocking(move || {
         let response = match codec {

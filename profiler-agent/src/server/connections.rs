@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use anyhow::{Result, anyhow};
 use axum::Router;
+use axum::body::Body;
 use hyper::service::{Service, service_fn};
 use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
 use hyper_util::server::conn::auto::Builder;
@@ -18,7 +19,8 @@ use tokio::task::JoinHandle;
 use tokio::time::{sleep, timeout};
 
 use super::access::Access;
-use super::auth::Standing;
+use super::auth::{Refusal, Standing};
+use super::pace::{self, HangUp};
 
 /// Clients must not use up the descriptors that the collector needs.
 const MAX_CONNECTIONS: usize = 256;
@@ -116,17 +118,29 @@ pub async fn converse(
         .max_buf_size(MAX_HEADER_BYTES);
     (http.http2().timer(TokioTimer::new()))
         .keep_alive_interval(IDLE_TIMEOUT)
+        .max_header_list_size(MAX_HEADER_BYTES as u32)
         .max_concurrent_streams(MAX_STREAMS);
 
-    let asked = Notify::new();
+    let (asked, hang_up) = (Notify::new(), HangUp::default());
     let router = TowerToHyperService::new(router);
     let service = service_fn(|mut request: hyper::Request<_>| {
         request.extensions_mut().insert(standing.clone());
+        request.extensions_mut().insert(hang_up.clone());
         asked.notify_one();
-        router.call(request)
+        let headers = request.headers().clone();
+        let (request, is_late) = pace::watch_body(request.map(Body::new));
+        let answer = router.call(request);
+        async move {
+            tokio::select! {
+                biased;
+                answer = answer => answer,
+                () = is_late => Ok(Refusal::SlowBody.answer(&headers)),
+            }
+        }
     });
     tokio::select! {
         result = http.serve_connection(TokioIo::new(stream), service) => result,
         Err(silent) = timeout(FIRST_REQUEST_TIMEOUT, asked.notified()) => Err(silent.into()),
+        () = hang_up.is_due() => Err("it left its answers unread".into()),
     }
 }

@@ -16,6 +16,8 @@ use crate::api::profiler_server::SERVICE_NAME;
 
 /// The agent is unhealthy when it has stored nothing for this long.
 const STALLED_AFTER: Duration = Duration::from_secs(60);
+/// A request holds only a service's name, and anybody may send thousands at once.
+const MAX_REQUEST_BYTES: usize = 1 << 10;
 
 /// The routes, and a watchdog that keeps them true and ends when the heartbeat closes.
 pub fn routes(mut heartbeat: watch::Receiver<i64>) -> (Router, impl Future<Output = ()>) {
@@ -29,6 +31,7 @@ pub fn routes(mut heartbeat: watch::Receiver<i64>) -> (Router, impl Future<Outpu
             "the collector has stalled\n",
         ),
     };
+    let service = service.max_decoding_message_size(MAX_REQUEST_BYTES);
     let router = Routes::new(service).into_axum_router();
 
     let watchdog = async move {

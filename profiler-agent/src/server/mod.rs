@@ -8,6 +8,8 @@ mod grpc;
 mod health;
 mod local;
 mod metrics;
+mod origin;
+mod pace;
 pub mod page;
 mod pyroscope;
 mod queries;
@@ -61,8 +63,10 @@ fn guarded_routes(history: History, access: &Access, data_dir: &Path) -> Result<
     let queries = queries::Queries::new(history.clone());
     let services = Routes::new(grpc::service(queries.clone()));
     let router = pyroscope::add_services(services, queries.clone(), data_dir)
-        .add_service(reflection().build_v1()?)
-        .add_service(reflection().build_v1alpha()?)
+        .add_service((reflection().build_v1()?).max_decoding_message_size(grpc::MAX_REQUEST_BYTES))
+        .add_service(
+            (reflection().build_v1alpha()?).max_decoding_message_size(grpc::MAX_REQUEST_BYTES),
+        )
         .into_axum_router()
         .merge(pyroscope::routes(queries.clone()))
         .route(

@@ -19,7 +19,7 @@ type Load = fn(&[TextFile], &mut Credentials) -> Result<()>;
 
 #[derive(Default)]
 pub struct Rotation {
-    credentials: Credentials,
+    pub credentials: Credentials,
     sources: Vec<Source>,
 }
 

@@ -3,6 +3,7 @@
 mod access;
 mod api;
 mod history;
+mod limits;
 
 use std::fs::{self, File};
 use std::io::{BufRead, BufReader, Write};

@@ -15,7 +15,7 @@ export const report = JSON.parse(readFileSync("report.json", "utf8"));
 
 const PATIENCE = 120_000;
 
-const browser = await chromium.launch({
+export const browser = await chromium.launch({
   executablePath: execFileSync("sh", ["-c", "command -v chromium"], { encoding: "utf8" }).trim(),
   args: [
     "--disable-gpu",

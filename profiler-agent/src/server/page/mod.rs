@@ -7,6 +7,7 @@ mod sign_in;
 mod stacks;
 
 use std::io::{self, Write};
+use std::sync::LazyLock;
 
 use axum::extract::{DefaultBodyLimit, State};
 use axum::http::StatusCode;
@@ -34,18 +35,19 @@ const MAX_REQUEST_BYTES: usize = 256 << 10;
 
 /// The page itself, which holds no data and needs no token.
 pub fn open_routes() -> Router {
+    // Anybody may ask for it thousands of times, and never read it.
+    static PAGE: LazyLock<Document> = LazyLock::new(Document::served);
     let page = async || {
-        let page = Document::served();
         let headers = [
             (CACHE_CONTROL, "no-cache"),
             (REFERRER_POLICY, "no-referrer"),
             (X_CONTENT_TYPE_OPTIONS, "nosniff"),
         ];
-        let policy = format!("{}; frame-ancestors 'none'", page.policy);
+        let policy = format!("{}; frame-ancestors 'none'", PAGE.policy);
         (
             headers,
             [(CONTENT_SECURITY_POLICY, policy)],
-            Html(page.html),
+            Html(PAGE.html.as_str()),
         )
     };
     Router::new().route("/", get(page))

@@ -48,7 +48,9 @@ pub fn add_services(routes: Routes, queries: Queries, data_dir: &Path) -> Routes
     routes
         .add_service(querier.max_decoding_message_size(MAX_REQUEST_BYTES))
         .add_service(settings.max_decoding_message_size(MAX_REQUEST_BYTES))
-        .add_service(FeatureFlagsServiceServer::new(Features))
+        .add_service(
+            FeatureFlagsServiceServer::new(Features).max_decoding_message_size(MAX_REQUEST_BYTES),
+        )
 }
 
 struct Querier(Queries);
