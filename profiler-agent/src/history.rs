@@ -12,6 +12,7 @@ use profiler_store::{
 };
 use tokio::sync::{oneshot, watch};
 
+use crate::budget::{Budgets, Governor};
 use crate::collect::{Collector, Health};
 use crate::sys;
 use crate::throttling::{Throttled, Throttling};
@@ -28,6 +29,7 @@ pub fn now_unix_nanos() -> i64 {
 /// The running totals of the agent.
 pub struct Totals {
     pub health: Health,
+    pub governor: Option<Governor>,
     pub lost: Weight,
     pub store: Status,
 }
@@ -66,6 +68,8 @@ type Question = Box<dyn FnOnce(&mut Keeper) + Send>;
 pub struct History {
     questions: SyncSender<Question>,
     heartbeat: watch::Receiver<i64>,
+    /// The most memory for one query's sums.
+    pub query_bytes: usize,
 }
 
 impl History {
@@ -73,6 +77,7 @@ impl History {
         collector: Collector,
         store: SharedStore,
         series: CpuSeries,
+        budgets: &Budgets,
     ) -> io::Result<(Self, JoinHandle<Result<()>>)> {
         let (questions, queue) = mpsc::sync_channel(QUEUE_LENGTH);
         let (beat, heartbeat) = watch::channel(window_start(now_unix_nanos()));
@@ -89,6 +94,7 @@ impl History {
             Self {
                 questions,
                 heartbeat,
+                query_bytes: budgets.query_bytes(),
             },
             thread,
         ))
@@ -197,6 +203,7 @@ impl Keeper {
     fn totals(&self) -> Totals {
         Totals {
             health: self.collector.health(),
+            governor: self.collector.governor(),
             lost: self.lost,
             store: self.store.lock().status(),
         }

@@ -2,7 +2,6 @@
 
 use std::os::fd::AsFd;
 use std::sync::{Arc, Mutex};
-use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail};
 use aya::maps::Map;
@@ -10,9 +9,9 @@ use aya::programs::{ProgramError, RawTracePoint};
 use aya::{Ebpf, EbpfLoader};
 use profiler_common::abi::{Config, PID_LIMIT, scope, source};
 use profiler_common::thinning::{THREAD_SLOT_BITS, Thinner};
-use rustix::time::{ClockId, clock_getres};
 
 use super::host::Lack;
+use super::sampler::max_weight_nanos;
 use super::sweeper::Sweeper;
 use super::{BlockStore, KernelNames, Members, PerfPrograms, Programs, Sampler, host, layout};
 use crate::collect::{Measure, Scope, Settings};
@@ -136,9 +135,9 @@ fn configure(settings: &Settings, cpus: u32) -> Result<Config> {
         Scope::Cgroup(directory) => (scope::CGROUP, super::scope::identify_cgroup(directory)?),
     };
     let period_nanos = settings.period_nanos();
-    // A changed period starts afresh, and a throttled timer waits for the scheduler's next tick.
-    let tick = Duration::try_from(clock_getres(ClockId::MonotonicCoarse))?;
-    let max_weight_nanos = period_nanos * 21 / 10 + tick.as_nanos() as u64;
+    // Shedding may slow the timers to 1 Hz. The sampler holds weights to the period in force.
+    let max_weight_nanos =
+        max_weight_nanos(settings.budgets.map_or(period_nanos, |_| 1_000_000_000));
     // Room for 30 ms of misses with 64 KiB of stack each.
     let ring_bytes = u64::from(cpus) * u64::from(settings.frequency) * 2048;
     // Events come in bursts, and most of all in new processes.

@@ -23,4 +23,4 @@ pub use records::{CgroupPath, RawSample};
 pub use sampler::{Batch, Sampler};
 pub use scope::Members;
 pub use side_band::{Change, Event};
-pub use tables::BlockStore;
+pub use tables::{BlockStore, Occupancy};

@@ -2,10 +2,9 @@
 
 use std::collections::HashSet;
 use std::ffi::CString;
-use std::fs::File;
 use std::io;
 use std::num::NonZeroU32;
-use std::os::fd::{AsFd, AsRawFd, OwnedFd};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 
 use anyhow::{Context, Result, anyhow};
 use aya::maps::{Array, HashMap, Map, MapData};
@@ -109,7 +108,7 @@ impl Probes {
 
     pub fn attach(
         &mut self,
-        file: &File,
+        file: BorrowedFd,
         pid: NonZeroU32,
         points: &[Point],
     ) -> io::Result<Attached> {

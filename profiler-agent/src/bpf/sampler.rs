@@ -10,11 +10,11 @@ use aya::Ebpf;
 use aya::maps::{MapData, PerCpuArray, RingBuf};
 
 use aya_log::EbpfLogger;
-use profiler_common::abi::{Counters, SleepRecord, kind};
+use profiler_common::abi::{Counters, SleepRecord, kind, source};
 use profiler_store::ProfileType;
 use rustix::event::{Timespec, epoll};
 use rustix::io::Errno;
-use rustix::time::{ClockId, clock_gettime};
+use rustix::time::{ClockId, clock_getres};
 
 use super::PerfPrograms;
 use super::host::Lack;
@@ -23,7 +23,7 @@ use super::records::{Assembler, RawSample, split};
 use super::side_band::{self, Change, Event};
 use super::sweeper::Sweeper;
 use crate::collect::Settings;
-use crate::sys::{CpuTimer, PerfEvent, Plain, monotonic_nanos};
+use crate::sys::{CpuTimer, PerfEvent, Plain, monotonic_nanos, own_thread_cpu_time};
 
 const SECOND: u64 = 1_000_000_000;
 /// A change of period costs half a sample, so it is made no more often than this many periods.
@@ -63,6 +63,8 @@ pub struct Sampler {
     left_over: Vec<u64>,
     nominal_period: u64,
     period: u64,
+    /// The most time that a tick stands for, at the present period or the one before it.
+    max_weight_nanos: u64,
     next_change: u64,
     next_check: u64,
 }
@@ -93,6 +95,7 @@ impl Sampler {
             left_over: Vec::new(),
             nominal_period: period,
             period,
+            max_weight_nanos: max_weight_nanos(period),
             next_change: 0,
             next_check: 0,
         };
@@ -132,6 +135,15 @@ impl Sampler {
         }
     }
 
+    /// Sets the timers to the frequency that was asked for, halved so many times.
+    pub fn slow_down(&mut self, halvings: u32) {
+        let period = (SECOND / u64::from(self.frequency)) << halvings;
+        if std::mem::replace(&mut self.nominal_period, period) != period {
+            self.max_weight_nanos = self.max_weight_nanos.max(max_weight_nanos(period));
+            self.change_period(monotonic_nanos());
+        }
+    }
+
     /// Makes [`Self::wait`] return whenever `fd` is readable.
     pub fn wake_on(&self, fd: BorrowedFd) -> rustix::io::Result<()> {
         epoll::add(
@@ -164,6 +176,10 @@ impl Sampler {
         let now = monotonic_nanos();
         self.empty_ring(&mut samples, &mut events);
         samples.sort_by_key(|sample| sample.record.header.time_nanos);
+        let records = samples.iter_mut().map(|sample| &mut sample.record);
+        for tick in records.filter(|record| record.header.source == source::TIMER) {
+            tick.weight = tick.weight.min(self.max_weight_nanos);
+        }
         self.logger.flush();
 
         // Events come second, so that every sample's own have been written by now.
@@ -186,6 +202,7 @@ impl Sampler {
         self.early = events.split_off(events.partition_point(|event| event.time_nanos <= seen));
 
         if now >= self.next_change {
+            self.max_weight_nanos = max_weight_nanos(self.nominal_period);
             self.change_period(now);
         }
         Batch {
@@ -212,10 +229,7 @@ impl Sampler {
         let Some(mut sweeper) = self.sweeper.take_if(due) else {
             return;
         };
-        let cpu_nanos = || {
-            Duration::try_from(clock_gettime(ClockId::ThreadCPUTime))
-                .map_or(0, |time| time.as_nanos() as u64)
-        };
+        let cpu_nanos = || own_thread_cpu_time().as_nanos() as u64;
         let (started, before) = (cpu_nanos(), samples.len());
         if let Some(mut output) = sweeper.begin() {
             // Each read goes on for a few hundred threads, whose samples fit in the ring.
@@ -325,6 +339,12 @@ impl Sampler {
         }
         restarted
     }
+}
+
+/// A changed period starts afresh, and a throttled timer waits for the scheduler's next tick.
+pub(super) fn max_weight_nanos(period_nanos: u64) -> u64 {
+    let tick = Duration::try_from(clock_getres(ClockId::MonotonicCoarse)).unwrap_or_default();
+    period_nanos * 21 / 10 + tick.as_nanos() as u64
 }
 
 fn event_of(sleep: SleepRecord) -> Event {

@@ -26,6 +26,15 @@ pub struct BlockStore {
     /// Processes come and go faster than code does, so they have their own part of the arena.
     processes: Region,
     chunks: Region,
+    /// Of those two.
+    occupancy: [Occupancy; 2],
+}
+
+/// How many blocks one part of the arena holds, and how many have had to make way.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Occupancy {
+    pub blocks: u64,
+    pub evictions: u64,
 }
 
 /// A circular log of blocks.
@@ -79,6 +88,7 @@ impl BlockStore {
             processes: Region::new(0..split, blocks),
             chunks: Region::new(split..arena.len(), blocks),
             places: HashMap::default(),
+            occupancy: Default::default(),
             arena,
             index,
         }
@@ -86,6 +96,19 @@ impl BlockStore {
 
     pub fn has_process(&self, pid: u32) -> bool {
         self.places.contains_key(&table::process_key(pid))
+    }
+
+    pub fn remove_process(&mut self, pid: u32) {
+        let key = table::process_key(pid);
+        if self.places.remove(&key).is_some() {
+            self.occupancy[0].blocks -= 1;
+            let _ = self.index.remove(&key);
+        }
+    }
+
+    /// Of processes, and of chunks.
+    pub fn occupancy(&self) -> [Occupancy; 2] {
+        self.occupancy
     }
 
     pub fn has_chunk(&self, code: CodeKey) -> bool {
@@ -98,13 +121,15 @@ impl BlockStore {
 
     /// Stores a block, with `key` as its first word, in place of any other with that key.
     pub fn put(&mut self, key: u64, block: &[u64]) {
-        let region = match key >= table::process_key(0) {
-            true => &mut self.processes,
-            false => &mut self.chunks,
+        let (region, occupancy) = match key >= table::process_key(0) {
+            true => (&mut self.processes, &mut self.occupancy[0]),
+            false => (&mut self.chunks, &mut self.occupancy[1]),
         };
         let start = region.place(key, block.len(), |key, place| {
             if self.places.get(&key) == Some(&(place as u32)) {
                 self.places.remove(&key);
+                occupancy.blocks -= 1;
+                occupancy.evictions += 1;
                 // It is absent only if inserting it failed.
                 let _ = self.index.remove(&key);
             }
@@ -115,7 +140,7 @@ impl BlockStore {
             place.store(word, Relaxed);
         }
         self.arena[start].store(key, Release);
-        self.places.insert(key, start as u32);
+        occupancy.blocks += u64::from(self.places.insert(key, start as u32).is_none());
         // Without it the kernel misses, and the agent still finishes the walk.
         if let Err(error) = self.index.insert(key, start as u32, 0) {
             log::debug!("cannot index a block: {error}");

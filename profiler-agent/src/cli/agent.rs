@@ -12,6 +12,7 @@ use profiler_store::CpuSeries;
 use super::config::Configured;
 use super::runtime::{self, StopSignals};
 use super::storage::StorageFlags;
+use crate::budget::Budgets;
 use crate::collect::{Collector, MAX_FREQUENCY, Measure, Scope, Settings};
 use crate::export::{ExportFlags, Exporter};
 use crate::history::{History, SharedStore};
@@ -63,6 +64,9 @@ pub struct Flags {
         conflicts_with = "pid"
     )]
     cgroup: Option<PathBuf>,
+
+    #[command(flatten)]
+    budgets: Budgets,
 
     #[command(flatten)]
     storage: StorageFlags,
@@ -123,6 +127,7 @@ impl Flags {
             keeps_times: false,
             labels: self.labels.clone(),
             debug,
+            budgets: Some(self.budgets),
         }
     }
 
@@ -140,6 +145,7 @@ impl Flags {
 pub fn run(args: Args) -> Result<ExitCode> {
     let flags = args.resolve()?;
     flags.access.check(flags.listen)?;
+    flags.storage.check(&flags.budgets)?;
     let backend = flags.export.backend()?;
     let (keeper, exporter) = runtime::block_on(async {
         let mut stop = StopSignals::catch()?;
@@ -151,7 +157,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
         let exporter = backend.map(|backend| Exporter::start(backend, store.clone()));
         let exporter = exporter.transpose()?;
         let series = CpuSeries::new(flags.max_series.into(), flags.max_functions.into());
-        let (history, keeper) = History::start(collector, store, series)?;
+        let (history, keeper) = History::start(collector, store, series, &flags.budgets)?;
         let local = server::LocalSocket::bind(&flags.data_dir);
         flags.announce(listener.local_addr()?);
         server::page::print_link(listener.local_addr()?, &access.borrow());
@@ -245,6 +251,8 @@ mod tests {
             ("no-auth = 'false'", "line 1: no-auth must be true or false"),
             ("pid = []", "line 1: pid is empty"),
             ("retention-size = 64", "at least 1MiB"),
+            ("memory-budget = '9MiB'", "at least 64MiB"),
+            ("cpu-budget = '0.5'", "such as 5%"),
             ("pid = 1\ncgroup = '/c'", "cannot be used with"),
             ("\n\nlisten = ", "line 3"),
         ] {

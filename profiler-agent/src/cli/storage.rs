@@ -8,6 +8,7 @@ use bytesize::ByteSize;
 use profiler_store::{Limits, OpenError, Store, WINDOW_NANOS};
 
 use super::duration::parse_duration;
+use crate::budget::Budgets;
 use crate::history::now_unix_nanos;
 
 const FOLDER: &str = "history";
@@ -68,6 +69,16 @@ fn parse_retention_size(text: &str) -> Result<ByteSize> {
 }
 
 impl StorageFlags {
+    pub fn check(&self, budgets: &Budgets) -> Result<()> {
+        let size = self.retention_size.unwrap_or(DEFAULT_MEMORY_SIZE);
+        ensure!(
+            self.storage == Storage::Disk || size.as_u64() <= budgets.history_bytes(),
+            "a history of {size} in memory needs a --memory-budget of twice that: raise it, or \
+             lower --retention-size"
+        );
+        Ok(())
+    }
+
     /// A folder that cannot be used is left as it is, and profiling goes on in memory.
     pub fn open(&self, data_dir: &Path) -> Result<Store> {
         let cpus = crate::sys::online_cpus();

@@ -14,7 +14,7 @@ use crate::bpf::{self, RawSample};
 use crate::process::{
     AddressSpace, KernelTable, Mapping, Module, Modules, Opener, Process, procfs,
 };
-use crate::{Native, sys};
+use crate::{Native, stall, sys};
 
 /// How often an address outside every known mapping may cause a process's to be read again.
 const REREAD_NANOS: u64 = 1_000_000_000;
@@ -69,7 +69,9 @@ impl<'a> Finisher<'a> {
         if let (source::SWEEP, Some(resume)) =
             (self.sample.record.header.source, &self.sample.resume)
         {
-            self.live_stack = procfs::memory(self.opener.tid).ok().map(Target::new);
+            self.live_stack = (procfs::memory(self.opener.tid).ok())
+                .filter(|_| !stall::holds_mappings_of(self.opener.tid))
+                .map(Target::new);
             if let Some((entries, ending)) = self
                 .process
                 .runtime
@@ -270,7 +272,8 @@ impl Trace for Finisher<'_> {
         if module.is_generated() {
             let perf_map = self.process.perf_map.get_or_insert_default();
             if !std::mem::replace(&mut self.has_met_generated_code, true) {
-                perf_map.refresh(self.opener.tid, self.sample.record.header.time_nanos);
+                let room = &self.stack.runtimes.perf_maps;
+                perf_map.refresh(self.opener.tid, self.sample.record.header.time_nanos, room);
             }
             if let Some(location) = perf_map.locate(address) {
                 return self.stack.push_named(location);

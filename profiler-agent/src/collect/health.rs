@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use profiler_common::unwind::Ending;
 
+use crate::bpf::Occupancy;
 use crate::runtime::RuntimeCount;
 
 /// Totals since the collector started. Every known reason is listed, even at zero.
@@ -30,6 +31,14 @@ pub struct Health {
     pub worker_memory_bytes: u64,
     pub map_memory_bytes: u64,
     pub worker_restarts: u64,
+    /// Of processes, and of rules.
+    pub tables: [Occupancy; 2],
+}
+
+impl Health {
+    pub fn memory_bytes(&self) -> u64 {
+        self.agent_memory_bytes + self.worker_memory_bytes + self.map_memory_bytes
+    }
 }
 
 /// What the walker has counted.
@@ -39,6 +48,7 @@ pub(super) struct Totals {
     pub unwound_in_kernel: u64,
     pub lost_events: u64,
     pub losses: Losses,
+    pub tables: [Occupancy; 2],
     pub runtimes: Vec<RuntimeCount>,
 }
 
@@ -82,6 +92,7 @@ impl Totals {
                 .collect(),
             unwound_in_kernel: self.unwound_in_kernel,
             runtimes: self.runtimes.clone(),
+            tables: self.tables,
             ..Health::default()
         }
     }

@@ -14,6 +14,7 @@ mod rules;
 mod settings;
 mod sleepers;
 mod stack;
+mod thrift;
 mod walker;
 mod weave;
 mod window;
@@ -42,6 +43,7 @@ use crate::worker::{Usage, Worker};
 use health::Totals;
 use reader::{Control, Reader};
 use settings::Measures;
+use thrift::Thrift;
 use walker::Walker;
 
 /// A new program's files must be opened before it ends, however busy the CPUs are.
@@ -57,6 +59,7 @@ pub struct Collector {
     members: Option<Members>,
     measures: Measures,
     map_bytes: u64,
+    thrift: Option<Mutex<Thrift>>,
     pub(crate) residents: Arc<Residents>,
 }
 
@@ -84,20 +87,25 @@ impl Collector {
 
         let (members, mut programs, steer) = (loaded.members, loaded.programs, control.clone());
         let measures = Measures::new(&settings);
+        let budgets = settings.budgets.unwrap_or_default();
         let reader = Reader::start(
             loaded.sampler,
             measures.clone(),
             members.clone(),
             control.clone(),
+            budgets.queue_bytes(),
         )?;
         programs.start()?;
-        let runtimes = Runtimes::new(Box::new(move |kind| {
-            let program = programs.add(kind)?;
-            program
-                .into_iter()
-                .for_each(|program| steer.change_programs(program));
-            Ok(())
-        }));
+        let runtimes = Runtimes::new(
+            budgets.perf_map_bytes(),
+            Box::new(move |kind| {
+                let program = programs.add(kind)?;
+                program
+                    .into_iter()
+                    .for_each(|program| steer.change_programs(program));
+                Ok(())
+            }),
+        );
 
         let walker = Walker::new(
             &settings,
@@ -113,7 +121,7 @@ impl Collector {
             spawn("reader", move || reader.run(&batch_sender))?,
             spawn("walker", move || walker.run(&batches, &window_sender))?,
         ];
-        Ok(Self {
+        let mut collector = Self {
             control,
             threads,
             output: Mutex::new((windows, namer)),
@@ -122,8 +130,13 @@ impl Collector {
             members,
             measures,
             map_bytes: loaded.map_bytes,
+            thrift: None,
             residents,
-        })
+        };
+        if settings.budgets.is_some() {
+            collector.keep_within(&budgets, settings.frequency);
+        }
+        Ok(collector)
     }
 
     /// Everything since the previous call, in a profile for each measure. It blocks while frames are named.
@@ -133,8 +146,11 @@ impl Collector {
         let (windows, namer) = &mut *self.output()?;
         self.control.cut();
         let window = windows.recv().context("collection has stopped")?;
+        let before = sys::own_thread_cpu_time();
         let sites = namer.name(&window);
-        Ok(window.into_profiles(&sites, &self.measures))
+        let profiles = window.into_profiles(&sites, &self.measures);
+        self.review(namer, sys::own_thread_cpu_time() - before)?;
+        Ok(profiles)
     }
 
     /// Ends sampling, waits for debuginfod, and names `profile` again with what it has sent.

@@ -13,12 +13,10 @@ use rustix::event::EventfdFlags;
 
 use super::health::Losses;
 use super::settings::Measures;
+use super::thrift::Orders;
 use crate::bpf::{Batch, Change, Event, Members, PerfPrograms, RawSample, Sampler};
 use crate::process::find_executable;
 
-/// Past the first limit, samples lose their copies of the stack. Past the second, they are dropped.
-const QUEUE_BYTES_FOR_STACKS: usize = 48 << 20;
-const QUEUE_BYTES: usize = 64 << 20;
 const MAX_SEEN: usize = 4096;
 /// An event, with a typical path.
 const EVENT_BYTES: usize = size_of::<Event>() + 128;
@@ -29,6 +27,7 @@ pub struct Control {
     wants_cut: AtomicBool,
     wants_stop: AtomicBool,
     next_program: Mutex<Option<PerfPrograms>>,
+    next_orders: Mutex<Option<Orders>>,
 }
 
 impl Control {
@@ -38,6 +37,7 @@ impl Control {
             wants_cut: false.into(),
             wants_stop: false.into(),
             next_program: Mutex::default(),
+            next_orders: Mutex::default(),
         })
     }
 
@@ -59,6 +59,13 @@ impl Control {
         self.ring();
     }
 
+    pub fn shed(&self, orders: Orders) {
+        if let Ok(mut next) = self.next_orders.lock() {
+            *next = Some(orders);
+        }
+        self.ring();
+    }
+
     fn ring(&self) {
         // It fails only when the counter is full, and then the bell is ringing already.
         let _ = rustix::io::write(&self.bell, &1u64.to_ne_bytes());
@@ -71,6 +78,7 @@ pub struct Delivery {
     /// Since the start, and up to date when the window ends.
     pub losses: Losses,
     pub ends_window: bool,
+    pub orders: Option<Orders>,
     bytes: usize,
     queued_bytes: Arc<AtomicUsize>,
 }
@@ -87,6 +95,8 @@ pub struct Reader {
     members: Option<Members>,
     control: Arc<Control>,
     queued_bytes: Arc<AtomicUsize>,
+    /// At three quarters of it, samples lose their copies of the stack. Past it, they are dropped.
+    queue_bytes: usize,
     losses: Losses,
     /// Events dropped here, of which the walker has yet to be told.
     dropped_events: u64,
@@ -101,6 +111,7 @@ impl Reader {
         measures: Measures,
         members: Option<Members>,
         control: Arc<Control>,
+        queue_bytes: usize,
     ) -> Result<Self> {
         sampler.wake_on(control.bell.as_fd())?;
         sampler.start()?;
@@ -109,6 +120,7 @@ impl Reader {
             members,
             control,
             queued_bytes: Arc::default(),
+            queue_bytes,
             losses: Losses {
                 queue_full: vec![(0, 0); measures.all.len()],
                 ..Losses::default()
@@ -132,6 +144,10 @@ impl Reader {
             {
                 self.sampler.change_programs(program);
             }
+            let orders = (self.control.next_orders.lock()).map_or(None, |mut next| next.take());
+            if let Some(orders) = orders {
+                self.sampler.slow_down(orders.shedding.halvings);
+            }
             let ends_window = self.control.wants_cut.swap(false, SeqCst);
             // A command that we start joins the scope just after its fork.
             let members = self.members.as_ref();
@@ -143,7 +159,7 @@ impl Reader {
             }
             let bytes = self.fit_in_queue(&mut batch);
             self.hold_executables(&mut batch);
-            if bytes == 0 && !ends_window {
+            if bytes == 0 && !ends_window && orders.is_none() {
                 continue;
             }
             self.queued_bytes.fetch_add(bytes, SeqCst);
@@ -151,6 +167,7 @@ impl Reader {
                 batch,
                 losses: self.losses.clone(),
                 ends_window,
+                orders,
                 bytes,
                 queued_bytes: self.queued_bytes.clone(),
             };
@@ -179,7 +196,7 @@ impl Reader {
     /// Sheds what there is no room for, and returns the size of the rest.
     fn fit_in_queue(&mut self, batch: &mut Batch) -> usize {
         let queued = self.queued_bytes.load(SeqCst);
-        if queued > QUEUE_BYTES {
+        if queued > self.queue_bytes {
             self.dropped_events += std::mem::take(&mut batch.events).len() as u64;
             for sample in batch.samples.drain(..) {
                 let record = &sample.record;
@@ -188,7 +205,7 @@ impl Reader {
             }
             return 0;
         }
-        if queued > QUEUE_BYTES_FOR_STACKS {
+        if queued > self.queue_bytes / 4 * 3 {
             batch
                 .samples
                 .iter_mut()

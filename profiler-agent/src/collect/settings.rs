@@ -6,6 +6,7 @@ use anyhow::{Result, ensure};
 use profiler_common::abi::source;
 
 use super::Measure;
+use crate::budget::Budgets;
 use crate::labels::LabelOptions;
 use crate::symbolize::DebugOptions;
 
@@ -27,6 +28,8 @@ pub struct Settings {
     pub keeps_times: bool,
     pub labels: LabelOptions,
     pub debug: DebugOptions,
+    /// Without them nothing is shed, and the fixed limits are those of the default budgets.
+    pub budgets: Option<Budgets>,
 }
 
 impl Settings {

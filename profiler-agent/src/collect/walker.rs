@@ -10,6 +10,7 @@ use super::rules::Rules;
 use super::settings::Measures;
 use super::sleepers::Sleepers;
 use super::stack::Stack;
+use super::thrift::Orders;
 use super::window::Owner;
 use super::{Measure, Settings, Site, Window};
 use crate::bpf::{Batch, BlockStore, Change, Event, Members, RawSample};
@@ -32,8 +33,6 @@ pub struct Walker {
     table_versions: u32,
     measures: Measures,
     sleepers: Sleepers,
-    /// The time of the latest sample or event.
-    now_nanos: u64,
     totals: Totals,
     shared_totals: Arc<Mutex<Totals>>,
 }
@@ -66,7 +65,6 @@ impl Walker {
             table_versions: 0,
             sleepers: Sleepers::new(settings.period_nanos()),
             measures: Measures::new(settings),
-            now_nanos: 0,
             totals: Totals::default(),
             shared_totals,
         }
@@ -77,7 +75,13 @@ impl Walker {
         for mut delivery in queue {
             let until_nanos = delivery.batch.until_nanos;
             self.take_batch(std::mem::take(&mut delivery.batch));
-            self.processes.sweep(self.now_nanos);
+            delivery
+                .orders
+                .into_iter()
+                .for_each(|orders| self.shed(orders));
+            let blocks = &mut self.rules.blocks;
+            (self.processes).sweep(until_nanos, |pid| blocks.remove_process(pid));
+            self.totals.tables = blocks.occupancy();
             self.totals.losses.clone_from(&delivery.losses);
             self.totals.runtimes.clone_from(&self.runtimes.tally.0);
             if let Ok(mut shared) = self.shared_totals.lock() {
@@ -106,6 +110,16 @@ impl Walker {
         }
     }
 
+    fn shed(&mut self, orders: Orders) {
+        self.runtimes.perf_maps.is_shed = orders.shedding.caches;
+        if orders.empties_caches {
+            self.processes.forget_code();
+            self.modules.forget_unused();
+            self.runtimes.forget_names();
+            sys::release_free_memory();
+        }
+    }
+
     fn take_batch(
         &mut self,
         Batch {
@@ -131,13 +145,11 @@ impl Walker {
             Change::Unloaded { addresses, name } => self.window.retire_kernel_code(addresses, name),
             _ => {}
         }
-        self.now_nanos = self.now_nanos.max(event.time_nanos);
         self.processes.apply(event);
     }
 
     fn take_sample(&mut self, sample: RawSample) {
         let record = sample.record;
-        self.now_nanos = self.now_nanos.max(record.header.time_nanos);
         let mut process = self.processes.take(&sample);
         if process.is_forked && self.launcher == Some(process.parent) {
             return self.processes.put_back(record.pid, process);

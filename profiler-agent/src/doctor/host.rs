@@ -296,6 +296,7 @@ fn sampler() -> Vec<Finding> {
         keeps_times: false,
         labels: Default::default(),
         debug: Default::default(),
+        budgets: None,
     });
     let started = loaded.and_then(|mut loaded| loaded.sampler.start().map(|()| loaded));
     match started {

@@ -13,6 +13,10 @@ use profiler_inspect::{Facts, runtime};
 
 use super::{Module, procfs};
 
+/// No record tells of unmapping. So beyond this many mappings, or twice those that `/proc` last
+/// showed, most may be gone.
+const MANY_MAPPINGS: usize = 4096;
+
 /// A device's major and minor numbers, and an inode number.
 pub type Inode = (u32, u32, u64);
 
@@ -111,6 +115,7 @@ pub struct AddressSpace {
     mappings: BTreeMap<u64, Mapping>,
     executable: Option<Mapping>,
     is_run_by_loader: bool,
+    mappings_when_read: usize,
     runtime_library: Option<Mapping>,
     /// When `/proc` may next be asked for a mapping that is not here.
     pub next_reread_nanos: u64,
@@ -125,7 +130,10 @@ impl AddressSpace {
         if mappings.is_empty() || start_stack.is_some_and(|start| start != stat.start_stack) {
             return None;
         }
-        let mut space = Self::default();
+        let mut space = Self {
+            mappings_when_read: mappings.len(),
+            ..Self::default()
+        };
         space.mappings.extend(
             mappings
                 .iter()
@@ -136,6 +144,10 @@ impl AddressSpace {
             all.for_each(|mapping| space.note(mapping));
         }
         Some(space)
+    }
+
+    pub fn is_overgrown(&self) -> bool {
+        self.mappings.len() > MANY_MAPPINGS.max(2 * self.mappings_when_read)
     }
 
     pub fn find(&self, address: u64) -> Option<&Mapping> {

@@ -89,12 +89,11 @@ impl Processes {
                 };
             }
             Change::Mapped(mapping) => {
-                if let Some(space) = self
-                    .by_pid
-                    .get_mut(&pid)
-                    .and_then(|process| process.space.as_mut())
+                if let Some(process) = self.by_pid.get_mut(&pid)
+                    && let Some(space) = &mut process.space
                 {
                     Arc::make_mut(space).map(mapping);
+                    process.space.take_if(|space| space.is_overgrown());
                 }
             }
             Change::Exited => {
@@ -169,8 +168,15 @@ impl Processes {
             .chain(neighbours.map(|(&pid, _)| pid).take(MAX_ANCESTORS))
     }
 
-    /// Forgets the processes that have ended. Calls in between sweeps cost nothing.
-    pub fn sweep(&mut self, now_nanos: u64) {
+    /// Frees the mappings and perf maps of all processes. A sample brings back those of its own.
+    pub fn forget_code(&mut self) {
+        for process in self.by_pid.values_mut() {
+            (process.space, process.perf_map, process.is_forked) = (None, None, false);
+        }
+    }
+
+    /// Forgets the processes that have ended, and tells of each. Calls in between sweeps cost nothing.
+    pub fn sweep(&mut self, now_nanos: u64, mut on_end: impl FnMut(u32)) {
         if now_nanos < self.next_sweep_nanos {
             return;
         }
@@ -183,7 +189,12 @@ impl Processes {
                 return true;
             }
             process.check_after_nanos.take_if(|_| !process.has_exited);
-            Pid::from_raw(pid as i32).is_some_and(|pid| test_kill_process(pid) != Err(Errno::SRCH))
+            let exists = Pid::from_raw(pid as i32)
+                .is_some_and(|pid| test_kill_process(pid) != Err(Errno::SRCH));
+            if !exists {
+                on_end(pid);
+            }
+            exists
         });
     }
 }

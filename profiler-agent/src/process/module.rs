@@ -15,6 +15,7 @@ use rustix::fs::MemfdFlags;
 
 use super::open::Version;
 use super::{Mapping, OpenFile, Opener};
+use crate::stall::{self, Cause};
 use crate::worker::{Request, Worker};
 use crate::{NATIVE_MACHINE, Native, sys};
 
@@ -136,7 +137,13 @@ impl Modules {
             (_, Some(known)) => known.clone(),
             (Some((module, _)), None) => source.module.get_or_init(|| module.clone()).clone(),
             // This is not remembered, as the next sample's thread may still be there to ask.
-            (None, None) => return self.opaque(Rule::end(Ending::FileGone), &source.path),
+            (None, None) => {
+                let ending = match stall::is_stalled(Cause::of_device(source.inode)) {
+                    true => Ending::UnreadableFile,
+                    false => Ending::FileGone,
+                };
+                return self.opaque(Rule::end(ending), &source.path);
+            }
         };
         if module.facts().is_some() && self.files.get(&module.id).is_none_or(Option::is_none) {
             let file = opened
@@ -167,11 +174,16 @@ impl Modules {
         self.previous_files = std::mem::take(&mut self.files);
         self.copied_bytes = 0;
         if self.known.len().max(self.by_version.len()) > MAX_MODULES {
-            self.known.retain(|_, module| {
-                Arc::strong_count(module) > 1 || self.previous_files.contains_key(&module.id)
-            });
-            self.by_version.clear();
+            self.forget_unused();
         }
+    }
+
+    /// Forgets the modules that no process maps, and so their rules.
+    pub fn forget_unused(&mut self) {
+        self.known.retain(|_, module| {
+            Arc::strong_count(module) > 1 || self.previous_files.contains_key(&module.id)
+        });
+        self.by_version.clear();
     }
 
     fn special(&mut self, mapping: &Mapping) -> Arc<Module> {
@@ -192,7 +204,11 @@ impl Modules {
             return module;
         }
         let mut magic = [0; 4];
-        let module = if open.file.read_exact_at(&mut magic, 0).is_ok() && magic != *b"\x7fELF" {
+        let magic = (open.file).with(move |file| file.read_exact_at(&mut magic, 0).map(|()| magic));
+        if stall::is_stalled(open.cause) {
+            return self.opaque(Rule::end(Ending::UnreadableFile), path);
+        }
+        let module = if magic.is_ok_and(|magic| magic != *b"\x7fELF") {
             // Some compilers map their output from a file, to keep it from being writable.
             self.opaque(Rule::frame_pointer(Native::FP), path)
         } else {
@@ -249,12 +265,13 @@ impl Modules {
         if size <= MAX_COPIED_FILE_BYTES
             && open.version.has_changed_within(LATELY)
             && self.copied_bytes < MAX_COPIED_BYTES_IN_WINDOW
-            && let Ok(copy) = copy_to_memory((&open.file).take(size))
+            && let Ok(copy) = open.file.with(move |file| copy_to_memory(file.take(size)))
             && open.is_unchanged()
         {
             self.copied_bytes += size;
             return Arc::new(OpenFile {
                 root: open.root,
+                cause: open.cause,
                 ..copy
             });
         }
@@ -265,10 +282,5 @@ impl Modules {
 fn copy_to_memory(mut content: impl Read) -> io::Result<OpenFile> {
     let mut file = File::from(rustix::fs::memfd_create("module", MemfdFlags::CLOEXEC)?);
     io::copy(&mut content, &mut file)?;
-    let version = Version::of(&file.metadata()?);
-    Ok(OpenFile {
-        file,
-        root: None,
-        version,
-    })
+    OpenFile::new(file, None)
 }

@@ -10,6 +10,7 @@ use std::time::{Duration, SystemTime, UNIX_EPOCH};
 use rustix::fs::{Mode, OFlags, ResolveFlags};
 
 use super::{Mapping, Processes, procfs};
+use crate::stall::{self, Cause, GuardedFile};
 use crate::sys::monotonic_nanos;
 
 /// On these, a mapping's device and inode numbers need not be those of `fstat`.
@@ -18,10 +19,12 @@ const BTRFS_MAGIC: u32 = 0x9123_683e;
 
 /// A file of a profiled process.
 pub struct OpenFile {
-    pub file: File,
+    pub file: GuardedFile,
     /// The root directory of that process, where its debug files may be.
     pub root: Option<OwnedFd>,
     pub version: Version,
+    /// Present if the file, or the one that it is a copy of, can stall.
+    pub cause: Option<Cause>,
 }
 
 /// Equal only for the same file with the same content.
@@ -52,12 +55,22 @@ impl Version {
 }
 
 impl OpenFile {
-    /// False once the file has been written to. Deleting or renaming it does no harm.
-    pub fn is_unchanged(&self) -> bool {
-        self.file.metadata().is_ok_and(|now| {
-            let (now, then) = (Version::of(&now), &self.version);
-            (now.size, now.modified_nanos) == (then.size, then.modified_nanos)
+    /// With a cause, this must be part of an errand.
+    pub fn new(file: File, cause: Option<Cause>) -> io::Result<Self> {
+        let version = Version::of(&file.metadata()?);
+        let file = GuardedFile::new(file, cause);
+        Ok(Self {
+            cause: file.cause(),
+            file,
+            root: None,
+            version,
         })
+    }
+
+    /// False once the file has been written to, and while its file system has stalled. Deleting or
+    /// renaming it does no harm.
+    pub fn is_unchanged(&self) -> bool {
+        self.file.size_and_time() == Some((self.version.size, self.version.modified_nanos))
     }
 
     /// Opens a regular file at `path` under `root`. No link leads out of it.
@@ -79,37 +92,80 @@ pub struct Opener<'a> {
     pub others: &'a Processes,
 }
 
+/// What an errand needs of an [`Opener`].
+#[derive(Clone)]
+struct Route {
+    pid: u32,
+    tid: u32,
+    mount_namespace: u64,
+    time_nanos: u64,
+    mapping: Mapping,
+}
+
 impl Opener<'_> {
     pub fn open(&self, mapping: &Mapping) -> Option<OpenFile> {
-        // The first thread may have ended, and so may the sampled one.
-        let own = [self.tid, self.pid]
-            .into_iter()
-            .take(1 + usize::from(self.tid != self.pid));
-        let relatives = self.others.relatives(self.parent, self.mount_namespace);
-        let held = || Some((self.tid, self.executable?.try_clone().ok()?));
-        let mapped = own
-            .clone()
-            .filter_map(|task| Some((task, find_mapped(task, mapping)?)));
-        let (task, found) = (mapped.chain(std::iter::once_with(held).flatten()))
-            .find(|(_, found)| is_mapped(found, mapping, self.time_nanos))
-            .or_else(|| {
-                own.chain(relatives)
-                    .find_map(|task| Some((task, self.find_by_path(task, mapping)?)))
-            })?;
-        let file = reopen(&found).ok()?;
-        Some(OpenFile {
-            version: Version::of(&file.metadata().ok()?),
-            root: root_of(task).ok().or_else(|| self.root_of_relative()),
-            file,
-        })
+        let route = Route {
+            pid: self.pid,
+            tid: self.tid,
+            mount_namespace: self.mount_namespace,
+            time_nanos: self.time_nanos,
+            mapping: mapping.clone(),
+        };
+        let (cause, direct) = (route.cause(), route.clone());
+        let opened = stall::errand(cause, move || direct.open_mapped())?;
+        if opened.as_ref().is_some_and(|file| file.root.is_some()) {
+            return opened;
+        }
+        let held = self.executable.and_then(|file| file.try_clone().ok());
+        let relatives = Vec::from_iter(self.others.relatives(self.parent, self.mount_namespace));
+        // A path to a disk may lead through any file system.
+        let cause = cause.or(Some(Cause::Paths(self.mount_namespace)));
+        stall::errand(cause, move || {
+            let mut file = opened.or_else(|| route.open_otherwise(held, &relatives))?;
+            file.root = file.root.or_else(|| route.root_of_any(&relatives));
+            Some(file)
+        })?
+    }
+}
+
+impl Route {
+    fn cause(&self) -> Option<Cause> {
+        Cause::of_device(self.mapping.source.inode)
+    }
+
+    /// The first thread may have ended, and so may the sampled one.
+    fn own_tasks(&self) -> impl Iterator<Item = u32> {
+        ([self.tid, self.pid].into_iter()).take(1 + usize::from(self.tid != self.pid))
+    }
+
+    fn open_mapped(&self) -> Option<OpenFile> {
+        let (task, found) = (self.own_tasks())
+            .filter(|&task| !stall::holds_mappings_of(task))
+            .filter_map(|task| Some((task, find_mapped(task, &self.mapping)?)))
+            .find(|(_, found)| is_mapped(found, &self.mapping, self.time_nanos))?;
+        self.open(task, &found)
+    }
+
+    fn open_otherwise(&self, held: Option<File>, relatives: &[u32]) -> Option<OpenFile> {
+        let held = held.filter(|held| is_mapped(held, &self.mapping, self.time_nanos));
+        let (task, found) = held.map(|held| (self.tid, held)).or_else(|| {
+            (self.own_tasks().chain(relatives.iter().copied()))
+                .find_map(|task| Some((task, self.find_by_path(task, &self.mapping)?)))
+        })?;
+        self.open(task, &found)
+    }
+
+    fn open(&self, task: u32, found: &File) -> Option<OpenFile> {
+        let mut file = OpenFile::new(reopen(found).ok()?, self.cause()).ok()?;
+        file.root = root_of(task).ok();
+        Some(file)
     }
 
     /// For a process that has ended since its executable was taken hold of.
-    fn root_of_relative(&self) -> Option<OwnedFd> {
-        let relatives = self.others.relatives(self.parent, self.mount_namespace);
-        let mut relatives =
-            relatives.filter(|&task| procfs::mount_namespace(task) == Some(self.mount_namespace));
-        relatives.find_map(|task| root_of(task).ok())
+    fn root_of_any(&self, relatives: &[u32]) -> Option<OwnedFd> {
+        (relatives.iter())
+            .filter(|&&task| procfs::mount_namespace(task) == Some(self.mount_namespace))
+            .find_map(|&task| root_of(task).ok())
     }
 
     /// For a process that has ended, or an agent that may not use `map_files`.

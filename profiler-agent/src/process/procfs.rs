@@ -1,6 +1,7 @@
 //! The few files of `/proc` that the agent reads. Arguments and environments are not among them.
 
 use std::fs;
+use std::io::Read;
 use std::os::fd::{AsRawFd, BorrowedFd};
 use std::os::unix::fs::MetadataExt;
 use std::time::Duration;
@@ -8,9 +9,14 @@ use std::time::Duration;
 use rustix::time::{ClockId, clock_gettime};
 
 use super::Mapping;
+use crate::stall;
 use crate::sys::monotonic_nanos;
 
+/// Four times what the kernel's usual limit of 65,530 mappings comes to.
+const MAX_MAPS_BYTES: u64 = 32 << 20;
+
 pub struct Stat {
+    is_runnable: bool,
     pub parent: u32,
     pub start_code: u64,
     pub start_stack: u64,
@@ -33,6 +39,7 @@ impl Stat {
         // Numbered as in proc_pid_stat(5).
         let field = |number: usize| fields.get(number - 3).copied();
         Some(Self {
+            is_runnable: field(3)? == "R",
             parent: field(4)?.parse().ok()?,
             start_time: field(22)?.parse().ok()?,
             start_code: field(26)?.parse().ok()?,
@@ -66,6 +73,10 @@ impl Identity {
 
 pub fn processes() -> std::io::Result<impl Iterator<Item = u32>> {
     numbered_entries("/proc".into())
+}
+
+pub fn is_runnable(task: u32) -> bool {
+    Stat::read(task).is_some_and(|stat| stat.is_runnable)
 }
 
 /// The process that a thread belongs to.
@@ -105,7 +116,12 @@ pub fn mount_namespace(task: u32) -> Option<u64> {
 }
 
 pub fn executable_mappings(task: u32) -> Option<Vec<Mapping>> {
-    let text = fs::read(format!("/proc/{task}/maps")).ok()?;
+    if stall::holds_mappings_of(task) {
+        return None;
+    }
+    let maps = fs::File::open(format!("/proc/{task}/maps")).ok()?;
+    let mut text = Vec::new();
+    maps.take(MAX_MAPS_BYTES).read_to_end(&mut text).ok()?;
     let now = monotonic_nanos();
     Some(
         text.split(|&byte| byte == b'\n')

@@ -17,10 +17,11 @@ use profiler_inspect::runtime::{Attached, Refusal, Target};
 use profiler_store::Location;
 
 pub use names::CODE_GONE;
-pub use perf_map::PerfMap;
+pub use perf_map::{PerfMap, Room};
 pub use tally::{RuntimeCount, Tally};
 
-use crate::process::{Mapping, Module, procfs};
+use crate::process::{Mapping, Module};
+use crate::stall::GuardedMemory;
 use crate::sys;
 use names::Names;
 
@@ -33,6 +34,7 @@ pub struct Runtimes {
     names: Names,
     attachments: u64,
     pub tally: Tally,
+    pub perf_maps: Room,
 }
 
 /// One process's runtime. Of two in one process, it is the first to be found.
@@ -65,7 +67,7 @@ pub fn attach_to(
 ) -> Option<(Kind, Result<Reading, Refusal>)> {
     let facts = module.facts()?;
     let (detection, bias) = (facts.runtime.as_ref()?, mapping.bias(facts)?);
-    let memory = procfs::memory(task).map_err(|error| match error.kind() {
+    let memory = GuardedMemory::open(task).map_err(|error| match error.kind() {
         std::io::ErrorKind::PermissionDenied => Refusal::Unsupported(
             "cannot be read: run as root, or grant CAP_SYS_PTRACE and CAP_DAC_READ_SEARCH".into(),
         ),
@@ -80,13 +82,18 @@ pub fn attach_to(
 }
 
 impl Runtimes {
-    pub fn new(enable: Enable) -> Self {
+    pub fn new(perf_map_bytes: usize, enable: Enable) -> Self {
         Self {
             enable,
             names: Names::default(),
             attachments: 0,
             tally: Tally::default(),
+            perf_maps: Room::new(perf_map_bytes),
         }
+    }
+
+    pub fn forget_names(&mut self) {
+        self.names = Names::default();
     }
 
     /// Brings `runtime` forward if `module` holds one. `seen_nanos` is the time of the sample.

@@ -1,7 +1,6 @@
 //! `/tmp/perf-PID.map`, in which any generator of code can name it: `START SIZE NAME` on each line.
 
 use std::collections::BTreeMap;
-use std::fs::File;
 use std::io::{BufRead, BufReader, Read, Seek, SeekFrom};
 use std::ops::Range;
 use std::os::unix::fs::MetadataExt;
@@ -11,11 +10,12 @@ use std::sync::{Arc, LazyLock};
 use profiler_store::{Frame, Location, Module, Space};
 
 use crate::process::{OpenFile, Version, procfs, root_of};
+use crate::stall::{self, Cause, GuardedFile};
 
 /// Of a longer backlog only the end is read, which holds the entries most likely to be in force.
 const MAX_BACKLOG_BYTES: u64 = 64 << 20;
 const MAX_LINE_BYTES: u64 = 4096;
-/// Beyond this, the older half of the entries is dropped.
+/// Beyond this, or its share of the [`Room`], the older half of a map's entries is dropped.
 const MAX_KEPT_BYTES: usize = 16 << 20;
 const ENTRY_BYTES: usize = 96;
 const REOPEN_NANOS: u64 = 1_000_000_000;
@@ -25,9 +25,31 @@ static MODULE: LazyLock<Arc<Module>> = LazyLock::new(|| {
     Arc::new(Module { path, build_id })
 });
 
+/// The memory for all perf maps, of which each that is open has an equal share.
+pub struct Room {
+    bytes: usize,
+    holders: Arc<()>,
+    /// While it is, none is read.
+    pub is_shed: bool,
+}
+
+impl Room {
+    pub fn new(bytes: usize) -> Self {
+        Self {
+            bytes,
+            holders: Arc::default(),
+            is_shed: false,
+        }
+    }
+}
+
 #[derive(Default)]
 pub struct PerfMap {
-    file: Option<(File, Version)>,
+    file: Option<(GuardedFile, Version)>,
+    /// Counts it among the holders of the room.
+    claim: Option<Arc<()>>,
+    /// Its share of that, if it has one.
+    share_bytes: Option<usize>,
     next_open_nanos: u64,
     /// Where the first line that has not been taken starts.
     offset: u64,
@@ -44,13 +66,23 @@ struct Entry {
     location: Option<Arc<Location>>,
 }
 
+impl Entry {
+    fn bytes(&self) -> usize {
+        ENTRY_BYTES + self.name.len()
+    }
+}
+
 impl PerfMap {
     /// Reads what the process of `task` has added since the last call.
-    pub fn refresh(&mut self, task: u32, now_nanos: u64) {
+    pub fn refresh(&mut self, task: u32, now_nanos: u64, room: &Room) {
+        if room.is_shed {
+            return;
+        }
         if now_nanos >= self.next_open_nanos {
             self.next_open_nanos = now_nanos + REOPEN_NANOS;
             // A process that has ended, or removed its map, keeps the one that is open.
-            if let Some((file, version)) = open(task)
+            let cause = procfs::mount_namespace(task).map(Cause::Paths);
+            if let Some((file, version)) = stall::errand(cause, move || open(task)).flatten()
                 && (self.file.as_ref()).is_none_or(|(_, known)| known.inode != version.inode)
             {
                 (self.file, self.offset) = (Some((file, version)), 0);
@@ -59,7 +91,10 @@ impl PerfMap {
         let Some((file, version)) = self.file.take() else {
             return;
         };
-        let size = file.metadata().map_or(self.offset, |now| now.size());
+        let claim = self.claim.get_or_insert_with(|| room.holders.clone());
+        self.share_bytes = Some(room.bytes / (Arc::strong_count(claim) - 1));
+        self.keep_within_share();
+        let size = file.size_and_time().map_or(self.offset, |(size, _)| size);
         if size != self.offset {
             self.read(&file, size);
         }
@@ -114,35 +149,44 @@ impl PerfMap {
             Some((&start, entry)) if entry.end > addresses.start => start,
             _ => addresses.start,
         };
-        let size_of = |entry: &Entry| ENTRY_BYTES + entry.name.len();
         let replaced = self.entries.extract_if(first..addresses.end, |_, _| true);
-        self.kept_bytes -= replaced.map(|(_, entry)| size_of(&entry)).sum::<usize>();
+        self.kept_bytes -= replaced.map(|(_, entry)| entry.bytes()).sum::<usize>();
         let entry = Entry {
             end: addresses.end,
             age,
             name,
             location: None,
         };
-        self.kept_bytes += size_of(&entry);
+        self.kept_bytes += entry.bytes();
         self.entries.insert(addresses.start, entry);
-        if self.kept_bytes > MAX_KEPT_BYTES {
+        self.keep_within_share();
+    }
+
+    fn keep_within_share(&mut self) {
+        let limit = self.share_bytes.unwrap_or(usize::MAX).min(MAX_KEPT_BYTES);
+        while self.kept_bytes > limit && self.entries.len() > 1 {
             let mut ages: Vec<_> = self.entries.values().map(|entry| entry.age).collect();
             let (_, &mut middle, _) = ages.select_nth_unstable(self.entries.len() / 2);
             self.entries.retain(|_, entry| entry.age >= middle);
-            self.kept_bytes = self.entries.values().map(size_of).sum();
+            self.kept_bytes = self.entries.values().map(Entry::bytes).sum();
         }
     }
 }
 
 /// Only a regular file inside the process's root, which its own user has written in its lifetime.
-fn open(task: u32) -> Option<(File, Version)> {
+fn open(task: u32) -> Option<(GuardedFile, Version)> {
     let identity = procfs::Identity::read(task)?;
     let path = format!("/tmp/perf-{}.map", identity.own_pid);
     let file = OpenFile::open_in(&root_of(task).ok()?, Path::new(&path)).ok()?;
     let metadata = file.metadata().ok()?;
     let version = Version::of(&metadata);
     let is_its_own = metadata.uid() == identity.user && version.has_changed_within(identity.age);
-    is_its_own.then_some((file, version))
+    let (major, minor) = (
+        rustix::fs::major(metadata.dev()),
+        rustix::fs::minor(metadata.dev()),
+    );
+    let cause = Cause::of_device((major, minor, metadata.ino()));
+    is_its_own.then(|| (GuardedFile::new(file, cause), version))
 }
 
 fn parse(line: &[u8]) -> Option<(Range<u64>, Arc<str>)> {

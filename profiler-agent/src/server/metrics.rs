@@ -8,6 +8,7 @@ use profiler_store::{Status, label};
 use prometheus::{CounterVec, GaugeVec, Opts, Registry, Result, TEXT_FORMAT, TextEncoder};
 
 use super::Access;
+use crate::budget::Governor;
 use crate::collect::Health;
 use crate::history::{History, Totals, Usage};
 use crate::throttling::Throttled;
@@ -39,6 +40,8 @@ fn render(totals: &Totals, usage: &Usage, credentials_are_stale: bool) -> Result
     add_sampling(&page, &totals.health)?;
     add_runtimes(&page, &totals.health)?;
     add_cost(&page, &totals.health)?;
+    add_limits(&page, &totals.health)?;
+    (totals.governor.iter()).try_for_each(|governor| add_budgets(&page, governor))?;
     add_store(&page, &totals.store)?;
     page.gauges(
         "profiler_build_info",
@@ -202,6 +205,56 @@ fn add_cost(page: &Page, health: &Health) -> Result<()> {
         "profiler_worker_restarts_total",
         "Times that a worker died and was replaced.",
         health.worker_restarts as f64,
+    )
+}
+
+fn add_limits(page: &Page, health: &Health) -> Result<()> {
+    let parts = || ["processes", "rules"].into_iter().zip(health.tables);
+    page.gauges(
+        "profiler_table_blocks",
+        "What the kernel's tables hold: a block for each process, and for each 64 KiB of code.",
+        "part",
+        parts().map(|(part, table)| (part, table.blocks as f64)),
+    )?;
+    page.counters(
+        "profiler_table_evictions_total",
+        "Blocks that had to make way for newer ones.",
+        "part",
+        parts().map(|(part, table)| (part, table.evictions as f64)),
+    )?;
+    page.gauge(
+        "profiler_stalled_calls",
+        "Calls to a profiled program's file system that have not returned, and were given up on.",
+        crate::stall::count() as f64,
+    )
+}
+
+fn add_budgets(page: &Page, governor: &Governor) -> Result<()> {
+    page.gauge(
+        "profiler_memory_budget_bytes",
+        "The most memory for the agent's process, its workers and its BPF maps.",
+        governor.memory_bytes as f64,
+    )?;
+    page.gauge(
+        "profiler_cpu_budget_cores",
+        "The most CPU for collecting.",
+        governor.cores,
+    )?;
+    let shedding = governor.shedding;
+    page.gauges(
+        "profiler_shedding",
+        "1 for what the agent does without, to keep its budgets.",
+        "what",
+        [
+            ("lines", shedding.lines.into()),
+            ("caches", shedding.caches.into()),
+            ("frequency", (shedding.halvings > 0).into()),
+        ],
+    )?;
+    page.gauge(
+        "profiler_frequency_hertz",
+        "Samples a second on each CPU, after shedding.",
+        governor.frequency(),
     )
 }
 

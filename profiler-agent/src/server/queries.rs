@@ -16,7 +16,6 @@ const MAX_RUNNING: usize = 2;
 const MAX_WAITING: usize = 64;
 /// From a request's arrival, so with its wait.
 const TIME_LIMIT: Duration = Duration::from_secs(30);
-const MEMORY_LIMIT: usize = 256 << 20;
 
 impl From<Unavailable> for Status {
     fn from(error: Unavailable) -> Self {
@@ -32,7 +31,7 @@ pub struct Queries {
 
 impl Queries {
     pub fn new(history: History) -> Self {
-        let gate = Gate::new();
+        let gate = Gate::new(history.query_bytes);
         Self { history, gate }
     }
 
@@ -53,6 +52,7 @@ impl Queries {
 struct Gate {
     admitted: Arc<Semaphore>,
     running: Arc<Semaphore>,
+    memory_bytes: usize,
 }
 
 struct CancelOnDrop(Arc<AtomicBool>);
@@ -64,8 +64,9 @@ impl Drop for CancelOnDrop {
 }
 
 impl Gate {
-    fn new() -> Self {
+    fn new(memory_bytes: usize) -> Self {
         Self {
+            memory_bytes,
             admitted: Semaphore::new(MAX_RUNNING + MAX_WAITING).into(),
             running: Semaphore::new(MAX_RUNNING).into(),
         }
@@ -85,7 +86,7 @@ impl Gate {
         })?;
         let budget = Budget {
             deadline: Some(Instant::now() + TIME_LIMIT),
-            memory_bytes: Some(MEMORY_LIMIT),
+            memory_bytes: Some(self.memory_bytes),
             ..Budget::default()
         };
         let _cancel = CancelOnDrop(budget.cancelled.clone());
@@ -114,7 +115,7 @@ mod tests {
 
     #[tokio::test]
     async fn crowd_is_refused_and_work_stops_when_its_clients_leave() {
-        let gate = Gate::new();
+        let gate = Gate::new(0);
         let (started, mut starts) = tokio::sync::mpsc::unbounded_channel();
         let clients = (0..MAX_RUNNING + MAX_WAITING).map(|_| {
             let (gate, started) = (gate.clone(), started.clone());

@@ -16,7 +16,7 @@ use serde::{Deserialize, Serialize};
 use super::client::{Client, Subject};
 use super::question::{ModuleKey, Question};
 use super::{DebugOptions, OnProgress};
-use crate::process::{OpenFile, Version};
+use crate::process::OpenFile;
 use crate::worker::Worker;
 
 const MAX_ADDRESSES_IN_QUESTION: usize = 16 << 10;
@@ -78,11 +78,7 @@ impl Binaries {
         let path = printable(&module.path).into_owned();
         let file = module.build_id.is_none().then(|| {
             let file = OpenFile::open_in(&self.root.try_clone()?.into(), Path::new(&*module.path))?;
-            std::io::Result::Ok(OpenFile {
-                version: Version::of(&file.metadata()?),
-                file,
-                root: None,
-            })
+            OpenFile::new(file, None)
         });
         let unused = self.keys.len() as ModuleKey;
         let key = *self.keys.entry(module.clone()).or_insert(unused);

@@ -65,6 +65,7 @@ pub struct Client {
     failures: HashMap<ModuleKey, u8>,
     /// Many addresses share a function or a file, and so the text of its name.
     texts: HashSet<Arc<str>>,
+    reads_lines: bool,
 }
 
 impl Client {
@@ -78,6 +79,7 @@ impl Client {
             improved: HashSet::default(),
             failures: HashMap::default(),
             texts: HashSet::default(),
+            reads_lines: true,
         })
     }
 
@@ -158,6 +160,12 @@ impl Client {
         self.forget_idle(Duration::ZERO);
     }
 
+    /// Whether to read DWARF from now on.
+    pub fn read_lines(&mut self, reads_lines: bool) {
+        self.reads_lines = reads_lines;
+        self.stop();
+    }
+
     /// Frees what has not been needed for a while.
     pub fn tidy(&mut self) {
         self.forget_idle(MODULE_KEPT_FOR);
@@ -209,7 +217,7 @@ impl Client {
                     .finder
                     .supply(subject, addresses, &mut self.worker)
                     .map(drop),
-                false => self.open_module(subject, addresses, failures == 0),
+                false => self.open_module(subject, addresses, failures == 0 && self.reads_lines),
             };
             match prepared.and_then(|()| job(&mut self.worker)) {
                 Ok(answer) => return Some(answer),
@@ -272,7 +280,7 @@ impl Client {
         }
     }
 
-    fn stop(&mut self) {
+    pub(super) fn stop(&mut self) {
         self.worker.stop();
         self.open.clear();
     }

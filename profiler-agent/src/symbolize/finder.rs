@@ -140,7 +140,7 @@ fn path_in_root(subject: &Subject) -> PathBuf {
 
 /// `None` if there is no ELF file at that place.
 fn offer(subject: &Subject, place: &Place, worker: &mut Worker) -> Result<Option<Verdict>> {
-    let Some(file) = place.open(subject.file.and_then(|own| own.root.as_ref())) else {
+    let Some(file) = place.open_for(subject.file) else {
         return Ok(None);
     };
     let question = Question::Offer {

@@ -80,6 +80,20 @@ impl Namer {
         named
     }
 
+    /// Without lines, what has been named keeps its own. With them, all is named afresh.
+    pub fn read_lines(&mut self, reads_lines: bool) {
+        self.client.read_lines(reads_lines);
+        if reads_lines {
+            self.empty_caches();
+        }
+    }
+
+    pub fn empty_caches(&mut self) {
+        (self.young, self.old, self.restorer) = Default::default();
+        self.client.stop();
+        self.client.tidy();
+    }
+
     /// As [`name_profile`](super::name_profile), with the downloads that are already under way.
     pub fn name_again(&mut self, profile: &Profile, on_progress: &mut OnProgress) -> Profile {
         saved::name_with(&mut self.client, profile, on_progress)

@@ -16,6 +16,7 @@ use super::DebugOptions;
 use super::folder::Folder;
 use super::question::{Question, Wanted};
 use crate::process::OpenFile;
+use crate::stall::{self, GuardedFile};
 use crate::worker::{Request, Worker};
 
 const DEBUG_FOLDER: &str = "/usr/lib/debug";
@@ -54,8 +55,18 @@ impl Place {
         root.join(self.path.strip_prefix("/").unwrap_or(&self.path))
     }
 
+    /// If the module's own file can stall, so can those around it.
+    pub fn open_for(&self, own: Option<&OpenFile>) -> Option<GuardedFile> {
+        let own = own.filter(|_| self.root.is_none());
+        let root = own.and_then(|own| own.root.as_ref()?.try_clone().ok());
+        let (place, cause) = (self.clone(), own.and_then(|own| own.cause));
+        stall::errand(cause, move || {
+            Some(GuardedFile::new(place.open(root.as_ref())?, cause))
+        })?
+    }
+
     /// The worker gets to see only ELF files, whatever a hostile path leads to.
-    pub fn open(&self, target_root: Option<&OwnedFd>) -> Option<File> {
+    fn open(&self, target_root: Option<&OwnedFd>) -> Option<File> {
         let file = match &self.root {
             Some(root) => OpenFile::open_in(&File::open(root).ok()?.into(), &self.path),
             None => OpenFile::open_in(target_root?, &self.path),

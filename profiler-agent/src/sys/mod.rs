@@ -12,8 +12,10 @@ pub use memory::{SharedWords, map_file, own_vdso, release_code};
 pub use perf::{CpuTimer, PerfEvent};
 pub use probe_sets::{attach_probe_set, load_for_probe_sets};
 pub use sandbox::{confine, die_after, drop_capabilities, offer_files, without_files};
-pub use spawn::{Account, before_exec, is_ignored};
+pub use spawn::{Account, before_exec, is_ignored, spawn_without_descriptors_from};
 
+use std::os::unix::thread::JoinHandleExt;
+use std::thread::JoinHandle;
 use std::time::Duration;
 
 use bytemuck::Pod;
@@ -36,16 +38,29 @@ pub fn monotonic_nanos() -> u64 {
 /// The CPU time of all of a process's threads, to the nanosecond.
 pub fn cpu_time(pid: u32) -> Option<Duration> {
     let mut clock = 0;
+    // SAFETY: the call writes only the variable that it is given.
+    let is_found = pid != 0 && unsafe { libc::clock_getcpuclockid(pid as i32, &mut clock) } == 0;
+    is_found.then(|| read_clock(clock))?
+}
+
+pub fn thread_cpu_time<T>(thread: &JoinHandle<T>) -> Option<Duration> {
+    let mut clock = 0;
+    // SAFETY: a thread with a handle is neither joined nor detached, and only `clock` is written.
+    let is_found = unsafe { libc::pthread_getcpuclockid(thread.as_pthread_t(), &mut clock) } == 0;
+    is_found.then(|| read_clock(clock))?
+}
+
+pub fn own_thread_cpu_time() -> Duration {
+    read_clock(libc::CLOCK_THREAD_CPUTIME_ID).unwrap_or_default()
+}
+
+fn read_clock(clock: libc::clockid_t) -> Option<Duration> {
     let mut time = libc::timespec {
         tv_sec: 0,
         tv_nsec: 0,
     };
-    // SAFETY: each call writes only the variable that it is given.
-    let is_read = unsafe {
-        pid != 0
-            && libc::clock_getcpuclockid(pid as i32, &mut clock) == 0
-            && libc::clock_gettime(clock, &mut time) == 0
-    };
+    // SAFETY: the call writes only the variable that it is given.
+    let is_read = unsafe { libc::clock_gettime(clock, &mut time) } == 0;
     is_read.then(|| Duration::new(time.tv_sec as u64, time.tv_nsec as u32))
 }
 

@@ -1,10 +1,11 @@
-//! Starting the command that `record` profiles or `trace` traces.
+//! Starting workers, and the command that `record` profiles or `trace` traces.
 
 use std::ffi::{CStr, CString, OsString};
 use std::io;
+use std::os::fd::RawFd;
 use std::os::unix::ffi::OsStringExt;
 use std::os::unix::process::CommandExt;
-use std::process::Command;
+use std::process::{Child, Command};
 
 use rustix::process::{Gid, Resource, Rlimit, Uid};
 
@@ -72,6 +73,29 @@ pub fn before_exec(
     };
     // SAFETY: between fork and exec, `prepare` makes only plain system calls and atomic writes.
     unsafe { command.pre_exec(prepare) };
+}
+
+/// Starts a child that never has our descriptors from `first` up, not even to close them at `exec`.
+/// Those that `command` holds must be lower.
+pub fn spawn_without_descriptors_from(first: RawFd, command: &mut Command) -> io::Result<Child> {
+    let spawn = || {
+        // SAFETY: the flag gives this thread a table of its own, so no other loses a descriptor.
+        // It uses only those that it opens and those of `command`, and ends with this closure.
+        // If the kernel refuses, the child inherits them all.
+        unsafe {
+            libc::syscall(
+                libc::SYS_close_range,
+                first,
+                u32::MAX,
+                libc::CLOSE_RANGE_UNSHARE,
+            )
+        };
+        command.spawn()
+    };
+    std::thread::scope(|scope| {
+        let thread = std::thread::Builder::new().spawn_scoped(scope, spawn)?;
+        (thread.join()).unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+    })
 }
 
 /// Whether our parent had this signal ignored, as `nohup` does.

@@ -2,6 +2,7 @@
 
 use std::collections::hash_map::Entry;
 use std::num::NonZeroU32;
+use std::os::fd::AsFd;
 use std::sync::Arc;
 
 use anyhow::{Context, Result};
@@ -155,7 +156,7 @@ impl Targets {
         let point = (offset, Cookie::new(target.image, 0, role::LANDING).0);
         let attached = self
             .probes
-            .attach(&open(pid, mapping)?.file, target.pid, &[point]);
+            .attach(open(pid, mapping)?.file.as_fd(), target.pid, &[point]);
         attachment.links.extend(attached.ok()?.links);
         Some(())
     }
@@ -226,7 +227,7 @@ impl Targets {
         }
         let pid = target.pid.get();
         let attached = (open(pid, mapping).context("it cannot be opened"))
-            .and_then(|open| Ok(self.probes.attach(&open.file, target.pid, &points)?));
+            .and_then(|open| Ok(self.probes.attach(open.file.as_fd(), target.pid, &points)?));
         let attached = match attached {
             Err(_) if procfs::executable_mappings(pid).is_none_or(|left| left.is_empty()) => {
                 return Ok(());

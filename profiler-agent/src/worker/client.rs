@@ -1,6 +1,6 @@
 //! The agent's handle on a worker, which it replaces whenever one fails.
 
-use std::os::fd::{BorrowedFd, OwnedFd};
+use std::os::fd::{AsRawFd, BorrowedFd, OwnedFd};
 use std::os::unix::net::UnixStream;
 use std::os::unix::process::CommandExt;
 use std::process::{Child, Command, Stdio};
@@ -13,7 +13,9 @@ use anyhow::{Context, Result, anyhow};
 use serde::de::DeserializeOwned;
 
 use super::message::{self, Request};
+use super::watch::{Trouble, await_answer};
 use crate::process::procfs;
+use crate::{stall, sys};
 
 const START_LIMIT: Duration = Duration::from_secs(30);
 
@@ -28,16 +30,32 @@ pub struct Usage {
     pid: AtomicU32,
     past_cpu_nanos: AtomicU64,
     failures: AtomicU64,
+    /// Zero for no limit but that on what it allocates.
+    max_resident_bytes: AtomicU64,
 }
 
 impl Usage {
     pub fn cpu(&self) -> Duration {
-        let current = crate::sys::cpu_time(self.pid.load(Relaxed)).unwrap_or_default();
+        let current = sys::cpu_time(self.pid.load(Relaxed)).unwrap_or_default();
         Duration::from_nanos(self.past_cpu_nanos.load(Relaxed)) + current
     }
 
     pub fn resident_bytes(&self) -> u64 {
         procfs::resident_bytes(self.pid.load(Relaxed)).unwrap_or(0)
+    }
+
+    /// A worker that grows beyond this during a request is replaced.
+    pub fn limit_to(&self, resident_bytes: u64) {
+        self.max_resident_bytes.store(resident_bytes, Relaxed);
+    }
+
+    pub(super) fn is_too_large(&self) -> bool {
+        let limit = self.max_resident_bytes.load(Relaxed);
+        limit != 0 && self.resident_bytes() > limit
+    }
+
+    pub(super) fn is_runnable(&self) -> bool {
+        procfs::is_runnable(self.pid.load(Relaxed))
     }
 
     pub fn failures(&self) -> u64 {
@@ -77,6 +95,20 @@ impl Worker {
         request: &Request,
         files: &[BorrowedFd],
     ) -> Result<T> {
+        let answer = self.ask_once(request, files);
+        let trouble = answer.as_ref().err().and_then(|error| error.downcast_ref());
+        // A stall need not be the file's doing. Only names depend on what a worker was told before.
+        match trouble == Some(&Trouble::Stalled) && !matches!(request, Request::Names(_)) {
+            true => self.ask_once(request, files),
+            false => answer,
+        }
+    }
+
+    fn ask_once<T: DeserializeOwned>(
+        &mut self,
+        request: &Request,
+        files: &[BorrowedFd],
+    ) -> Result<T> {
         // One that was killed between requests, as for lack of memory, says nothing of these files.
         if message::send(self.socket()?, request, files).is_err() {
             self.fail();
@@ -109,13 +141,16 @@ impl Worker {
     }
 
     fn receive<T: DeserializeOwned>(&mut self, limit: Duration) -> Result<T> {
-        let socket = self.socket()?;
-        socket.set_read_timeout(Some(limit))?;
-        match message::receive::<Result<T, String>>(socket) {
+        let (usage, socket) = (self.usage.clone(), self.socket()?);
+        let awaited = await_answer(socket, &usage, limit).map_err(anyhow::Error::from);
+        match awaited.and_then(|()| {
+            message::receive::<Result<T, String>>(socket)
+                .context("the worker crashed, or ran out of memory or time")
+        }) {
             Ok((answer, _)) => answer.map_err(|error| anyhow!("{}", error.escape_debug())),
             Err(error) => {
                 self.fail();
-                Err(error).context("the worker crashed, or ran out of memory or time")
+                Err(error)
             }
         }
     }
@@ -146,8 +181,11 @@ impl Running {
     fn spawn() -> std::io::Result<Self> {
         let (socket, theirs) = UnixStream::pair()?;
         socket.set_write_timeout(Some(START_LIMIT))?;
+        socket.set_read_timeout(Some(START_LIMIT))?;
+        let first_unwanted = stall::FIRST_DESCRIPTOR.max(theirs.as_raw_fd() + 1);
         // This path still leads to our own code after an upgrade has replaced the file.
-        let child = Command::new("/proc/self/exe")
+        let mut command = Command::new("/proc/self/exe");
+        command
             .arg0("profiler")
             .arg(super::SUBCOMMAND)
             .env_clear()
@@ -155,8 +193,8 @@ impl Running {
             .process_group(0)
             .stdin(OwnedFd::from(theirs))
             .stdout(Stdio::null())
-            .stderr(Stdio::null())
-            .spawn()?;
+            .stderr(Stdio::null());
+        let child = sys::spawn_without_descriptors_from(first_unwanted, &mut command)?;
         Ok(Self { child, socket })
     }
 }

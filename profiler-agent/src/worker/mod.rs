@@ -6,6 +6,7 @@
 mod client;
 mod message;
 mod serve;
+mod watch;
 
 pub use client::{Usage, Worker};
 pub use message::Request;

@@ -108,6 +108,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
         keeps_times: outputs.has(Format::Html) || outputs.has(Format::Firefox),
         labels: args.labels,
         debug: args.debug.clone(),
+        budgets: None,
     })?;
 
     let mut session = Session::start(Samples::new(&collector), args.duration)?;
