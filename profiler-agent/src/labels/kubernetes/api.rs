@@ -35,8 +35,10 @@ pub enum Event {
     Added(Pod),
     Modified(Pod),
     Deleted(Pod),
-    /// It has only a resource version.
-    Bookmark(Pod),
+    /// A pod with only a resource version, and `null` for its containers.
+    Bookmark {
+        metadata: Metadata,
+    },
     Error(Status),
 }
 
@@ -112,5 +114,20 @@ impl<'a> Api<'a> {
             });
         }
         Ok(body)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_bookmark_does_not_break_the_watch() {
+        let sent = r#"{"type":"BOOKMARK","object":{"kind":"Pod","apiVersion":"v1",
+            "metadata":{"resourceVersion":"199"},"spec":{"containers":null},"status":{}}}"#;
+        let Event::Bookmark { metadata } = serde_json::from_str(sent).unwrap() else {
+            panic!("it is not a bookmark");
+        };
+        assert_eq!(metadata.resource_version, "199");
     }
 }

@@ -136,7 +136,7 @@ impl Watcher {
                 table.retire(|uid| uid == pod.uid());
                 pod
             }
-            Event::Bookmark(pod) => pod,
+            Event::Bookmark { metadata } => return Ok(metadata.resource_version),
             Event::Error(status) => bail!(status),
         };
         Ok(pod.metadata.resource_version)
