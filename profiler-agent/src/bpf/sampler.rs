@@ -184,10 +184,14 @@ impl Sampler {
 
         // Events come second, so that every sample's own have been written by now.
         let mut words = std::mem::take(&mut self.left_over);
-        for timer in self.timers.iter().flatten() {
-            timer.drain(&mut words);
-        }
+        let timers = self.timers.iter().flatten();
+        let overflows = Vec::from_iter(timers.filter_map(|timer| timer.drain(&mut words)));
         side_band::parse(bytemuck::cast_slice(&words), &is_wanted, &mut events);
+        events.extend(overflows.into_iter().map(|time_nanos| Event {
+            time_nanos,
+            pid: 0,
+            change: Change::Lost(0),
+        }));
         if now >= self.next_check && self.restart_timers(now) {
             events.push(Event {
                 time_nanos: now,

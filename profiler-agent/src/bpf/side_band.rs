@@ -36,7 +36,7 @@ pub enum Change {
     Slept(SleepRecord),
     /// A sweep has visited every thread.
     Swept,
-    /// This many records were dropped, of any processes.
+    /// This many records were dropped, of any processes. Zero if the count is yet to come.
     Lost(u64),
 }
 

@@ -13,6 +13,8 @@ use super::SharedWords;
 
 const HEAD: usize = offset_of!(perf_event_mmap_page, data_head) / 8;
 const TAIL: usize = offset_of!(perf_event_mmap_page, data_tail) / 8;
+/// A mapping with the longest path, after the record of a loss.
+const MAX_RECORD_BYTES: u64 = libc::PATH_MAX as u64 + 128;
 
 pub struct CpuTimer {
     event: File,
@@ -80,12 +82,17 @@ impl CpuTimer {
     }
 
     /// Appends the ring's records, which are whole words, to `words`.
-    pub fn drain(&self, words: &mut Vec<u64>) {
+    ///
+    /// If later ones may have found no room, returns the time of the last. The kernel tells of a loss
+    /// only with the next record that fits, which comes after the samples that needed the lost ones.
+    pub fn drain(&self, words: &mut Vec<u64>) -> Option<u64> {
         let data = &self.ring[self.ring.len() - Self::RING_BYTES / 8..];
         let (tail, head) = (self.ring[TAIL].load(Relaxed), self.ring[HEAD].load(Acquire));
         let places = (tail / 8..head / 8).map(|place| place as usize % (Self::RING_BYTES / 8));
         words.extend(places.map(|place| data[place].load(Relaxed)));
         self.ring[TAIL].store(head, Release);
+        let is_full = head - tail + MAX_RECORD_BYTES > Self::RING_BYTES as u64;
+        words.last().copied().filter(|_| is_full)
     }
 }
 

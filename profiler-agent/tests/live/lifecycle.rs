@@ -236,3 +236,15 @@ fn agent_in_a_pid_namespace_finds_targets_beside_it_and_one_level_deeper() {
     assert_twins_apart(&recording);
     recording.assert_share(0.97, |stack| stack.has_part("_work"));
 }
+
+mod host_only {
+    use super::*;
+
+    #[test]
+    fn library_whose_record_found_no_room_does_not_get_the_names_of_the_last() {
+        let libraries = ["libalpha.so", "libomega.so"].map(|name| folder("twins.c").join(name));
+        let recording = Recording::of(recorder().arg(program("overflow.c")).args(libraries));
+        let named_alpha = recording.only(|stack| stack.has("alpha_work"));
+        named_alpha.assert_share(0.9, |stack| stack.has("run_alpha"));
+    }
+}
