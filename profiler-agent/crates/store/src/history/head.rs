@@ -4,6 +4,7 @@ use std::io;
 use std::ops::Range;
 use std::sync::Arc;
 
+use super::check;
 use super::dictionary::Dictionary;
 use super::index::Index;
 use super::packed::{Columns, pack, unpack};
@@ -127,7 +128,9 @@ impl Head {
                 Some(sum) => sum.absorb(&part.slot),
                 None => sum = Some(part.slot),
             }
-            for row in part.rows()? {
+            let rows = part.rows()?;
+            check::samples(&rows, weights.len())?;
+            for row in rows {
                 weights[row.entry as usize] += row.weight();
             }
         }

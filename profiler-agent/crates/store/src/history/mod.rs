@@ -7,6 +7,7 @@
 
 mod block;
 mod catalog;
+mod check;
 mod cursor;
 mod dictionary;
 mod folder;

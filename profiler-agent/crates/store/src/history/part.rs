@@ -6,6 +6,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use super::block::Block;
+use super::check;
 use super::dictionary::{Code, Keys};
 use super::folder::HeadName;
 use super::head::Head;
@@ -79,7 +80,11 @@ impl Part {
     /// Where the windows are gone, those are the finest roll-ups that touch it.
     pub fn plan(&self, range: &Range<i64>, step_nanos: Option<i64>) -> io::Result<Vec<Slot>> {
         let rows: Vec<SlotRow> = match self {
-            Self::Block(block) => block.table(table::SLOTS)?.rows(ALL)?,
+            Self::Block(block) => {
+                let rows = block.table(table::SLOTS)?.rows(ALL)?;
+                check::slots(&rows)?;
+                rows
+            }
             Self::Head(_, head) => {
                 let closed = head.levels.iter().flatten().map(|packed| packed.slot);
                 closed
@@ -119,11 +124,15 @@ impl Part {
     pub fn keys(&self) -> io::Result<Cow<'_, Keys>> {
         Ok(match self {
             Self::Head(_, head) => Cow::Borrowed(&head.dictionary.keys),
-            Self::Block(block) => Cow::Owned(Keys {
-                texts: block.table(table::LABEL_TEXTS)?.texts(ALL)?,
-                labels: block.table(table::LABELS)?.rows(ALL)?,
-                entries: block.table(table::ENTRIES)?.rows(ALL)?,
-            }),
+            Self::Block(block) => {
+                let keys = Keys {
+                    texts: block.table(table::LABEL_TEXTS)?.texts(ALL)?,
+                    labels: block.table(table::LABELS)?.rows(ALL)?,
+                    entries: block.table(table::ENTRIES)?.rows(ALL)?,
+                };
+                check::keys(&keys)?;
+                Cow::Owned(keys)
+            }
         })
     }
 
@@ -151,17 +160,20 @@ impl Part {
         let symbols = (locations.iter().map(|row| row.module.max(row.build_id)))
             .chain(frames.iter().map(|row| row.function.max(row.file)))
             .chain([reason]);
-        Ok(Cow::Owned(Code {
+        let code = Code {
             symbols: block.table(table::SYMBOLS)?.texts(count(symbols))?,
             frames,
             locations,
             stacks,
-        }))
+        };
+        check::code(&code, stack, reason)?;
+        Ok(Cow::Owned(code))
     }
 
-    pub fn sample_reader(&self) -> SampleReader<'_> {
+    pub fn sample_reader(&self, keys: &Keys) -> SampleReader<'_> {
         SampleReader {
             part: self,
+            entries: keys.entries.len(),
             tables: Default::default(),
         }
     }
@@ -169,6 +181,7 @@ impl Part {
 
 pub(super) struct SampleReader<'a> {
     part: &'a Part,
+    entries: usize,
     /// By level, once opened.
     tables: [Option<Table>; LEVELS.len()],
 }
@@ -188,7 +201,9 @@ impl SampleReader<'_> {
                         none => none.insert(block.table(LEVELS[level].table)?),
                     };
                     let rows = first.first_row..last.first_row + last.row.rows as usize;
-                    table.visit(rows, 1, &mut visit)?;
+                    table.visit(rows, 1, |rows| {
+                        check::samples(rows, self.entries).map(|()| visit(rows))
+                    })?;
                 }
                 Part::Head(_, head) => {
                     for slot in run {

@@ -97,11 +97,13 @@ impl<'a> Scan<'a> {
         sums: &mut Sums,
     ) -> io::Result<impl Iterator<Item = (&EntryRow, Weight)>> {
         let mut weights = vec![Weight::default(); self.keys.entries.len()];
-        self.part.sample_reader().read(&self.slots, |rows| {
-            for row in rows {
-                weights[row.entry as usize] += row.weight();
-            }
-        })?;
+        self.part
+            .sample_reader(&self.keys)
+            .read(&self.slots, |rows| {
+                for row in rows {
+                    weights[row.entry as usize] += row.weight();
+                }
+            })?;
         let all = self.keys.entries.iter().zip(weights).zip(&self.selected);
         let found =
             all.filter_map(|(row, &selected)| (selected && !row.1.is_zero()).then_some(row));
@@ -121,7 +123,7 @@ impl<'a> Scan<'a> {
 
     pub fn steps(&self, step_nanos: Option<i64>, sums: &mut Sums) -> io::Result<Vec<Step>> {
         let step_of = |slot: &Slot| step_nanos.map(|step| align(slot.row.start, step));
-        let mut reader = self.part.sample_reader();
+        let mut reader = self.part.sample_reader(&self.keys);
         let mut by_set = vec![Weight::default(); self.label_sets.len()];
         let runs = self.slots.chunk_by(|a, b| step_of(a) == step_of(b));
         let steps = runs.map(|slots| {
@@ -137,7 +139,8 @@ impl<'a> Scan<'a> {
             let weights = weights.filter_map(|(set, w)| Some((set.clone()?, std::mem::take(w))));
             Ok(Step {
                 unix_nanos: slots[0].row.start,
-                observed_nanos: slots.iter().map(|slot| slot.row.observed).sum(),
+                observed_nanos: (slots.iter())
+                    .fold(0, |sum, slot| slot.row.observed.saturating_add(sum)),
                 lost: slots.iter().map(|slot| slot.row.lost()).sum(),
                 weights: weights.collect(),
             })
@@ -148,7 +151,7 @@ impl<'a> Scan<'a> {
     pub fn count_towards(&self, coverage: &mut Coverage, sums: &Sums) {
         for Slot { row, .. } in &self.slots {
             coverage.range = coverage.range.start.min(row.start)..coverage.range.end.max(row.end);
-            coverage.observed_nanos += row.observed;
+            coverage.observed_nanos = coverage.observed_nanos.saturating_add(row.observed);
             coverage.period_nanos = coverage.period_nanos.max(row.period);
             coverage.lost += row.lost();
         }

@@ -144,7 +144,10 @@ impl Table {
     pub fn rows<T: Row>(&self, count: usize) -> io::Result<Vec<T>> {
         let held = self.groups.last().map_or(0, |rows| rows.end);
         let mut all = Vec::with_capacity(count.min(held));
-        self.visit(0..count, 0, |rows| all.extend_from_slice(rows))?;
+        self.visit(0..count, 0, |rows| {
+            all.extend_from_slice(rows);
+            Ok(())
+        })?;
         Ok(all)
     }
 
@@ -153,7 +156,7 @@ impl Table {
         &self,
         range: Range<usize>,
         first_column: usize,
-        mut visit: impl FnMut(&[T]),
+        mut visit: impl FnMut(&[T]) -> io::Result<()>,
     ) -> io::Result<()> {
         let (mut rows, mut values) = (Vec::new(), Vec::new());
         let stored = self
@@ -170,7 +173,7 @@ impl Table {
                     .map_err(damaged)?;
                 T::fill(&mut rows, column, &values[skipped..]);
             }
-            visit(&rows);
+            visit(&rows)?;
         }
         Ok(())
     }
