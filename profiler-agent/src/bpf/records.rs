@@ -102,8 +102,9 @@ impl Assembler {
                 let Parts {
                     resume, cgroups, ..
                 } = std::mem::take(parts);
-                let frames = pod_collect_to_vec(frames);
-                return Some(RawSample {
+                let frames: Vec<u64> = pod_collect_to_vec(frames);
+                let counted = usize::from(record.kernel_frames) + usize::from(record.words_apart);
+                return (counted <= frames.len()).then_some(RawSample {
                     record,
                     frames,
                     resume,
@@ -141,4 +142,22 @@ impl Assembler {
 pub(super) fn split<T: Pod>(bytes: &[u8]) -> Option<(T, &[u8])> {
     let (record, rest) = bytes.split_at_checked(size_of::<T>())?;
     Some((try_pod_read_unaligned(record).ok()?, rest))
+}
+
+#[cfg(test)]
+mod tests {
+    use bytemuck::{Zeroable, bytes_of};
+
+    use super::*;
+
+    #[test]
+    fn a_record_with_fewer_frames_than_it_counts_is_no_sample() {
+        let mut record = SampleRecord::zeroed();
+        (record.header.kind, record.kernel_frames, record.words_apart) = (kind::SAMPLE, 2, 1);
+        let add = |words: usize| {
+            Assembler::default().add(&[bytes_of(&record), &vec![0; 8 * words]].concat())
+        };
+        assert!(add(2).is_none());
+        assert_eq!(add(3).unwrap().kernel_frames().len(), 2);
+    }
 }
