@@ -10,6 +10,8 @@ pub mod cli;
 pub mod collect;
 mod doctor;
 mod export;
+#[cfg(feature = "fuzz")]
+pub mod fuzz;
 mod history;
 mod http;
 mod labels;

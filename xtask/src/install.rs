@@ -237,6 +237,16 @@ fn micromamba(prefix: &Path) -> Command {
     create
 }
 
+/// Builds a program of crates.io, given as `NAME@VERSION`, for this checkout alone.
+pub fn cargo_program(release: &str) -> Result<()> {
+    if is_present(release.split('@').next().unwrap_or(release))? {
+        return Ok(());
+    }
+    let mut install = cargo();
+    install.args(["install", "--locked", "--debug", release]);
+    install.arg("--root").arg(tools()).run()
+}
+
 pub fn bpf_linker() -> Result<()> {
     if is_present("bpf-linker")? {
         return Ok(());

@@ -17,8 +17,9 @@ pub fn run() -> Result<()> {
     stage("clippy", || {
         // `--all-targets` leaves out a test that has `test = false`, and overrides `--test`.
         for targets in ["--all-targets", "--test=live"] {
+            // The fuzz targets are not among the default members.
             cargo()
-                .args(["clippy", targets])
+                .args(["clippy", "--workspace", "--exclude=profiler-ebpf", targets])
                 .args(DENY_WARNINGS)
                 .run()?;
         }

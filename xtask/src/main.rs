@@ -7,6 +7,7 @@ mod cargo;
 mod command;
 mod cross;
 mod folded;
+mod fuzz;
 mod guest;
 mod install;
 mod lint;
@@ -45,6 +46,8 @@ enum Task {
     },
     /// Check formatting and run clippy
     Lint,
+    /// Fuzz the parsers, one target at a time
+    Fuzz(fuzz::Settings),
     /// Rebuild the committed BPF objects
     Bpf {
         /// Build only this architecture's object
@@ -97,6 +100,7 @@ fn perform(task: Task) -> Result<()> {
         Task::Test { suite } => test::run(suite),
         Task::Bench { benchmark } => bench::run(benchmark),
         Task::Lint => lint::run(),
+        Task::Fuzz(settings) => fuzz::run(&settings),
         Task::Bpf { arch } => bpf::build(&Arch::one_or_all(arch)),
         Task::Package { arch } => {
             let packages = package::build(arch)?;

@@ -73,8 +73,8 @@ impl Runtime {
     }
 }
 
-/// The executables for the tests on the host.
-pub fn install_for_tests(wanted: Versions) -> Result<Vec<PathBuf>> {
+/// Returns their executables.
+pub fn install_supported(wanted: Versions) -> Result<Vec<PathBuf>> {
     let mut programs = Vec::new();
     for runtime in ALL {
         let last = runtime.versions.len() - 1;
@@ -83,6 +83,14 @@ pub fn install_for_tests(wanted: Versions) -> Result<Vec<PathBuf>> {
                 programs.push(runtime.install(version)?);
             }
         }
+    }
+    Ok(programs)
+}
+
+/// The executables for the tests on the host.
+pub fn install_for_tests(wanted: Versions) -> Result<Vec<PathBuf>> {
+    let mut programs = install_supported(wanted)?;
+    for runtime in ALL {
         programs.push(runtime.install_unsupported()?);
     }
     let django = install::conda_environment("django", &["python=3.13", "django=5", PY_SPY])?;

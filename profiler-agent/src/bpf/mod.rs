@@ -1,6 +1,8 @@
 //! The agent's side of the BPF programs, and its only use of aya.
 
 mod btf;
+#[cfg(feature = "fuzz")]
+pub mod fuzz;
 pub mod host;
 mod kernel_names;
 pub mod layout;

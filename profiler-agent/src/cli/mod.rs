@@ -17,7 +17,7 @@ mod runtime;
 mod screen;
 mod show;
 mod storage;
-mod time;
+pub(crate) mod time;
 mod top;
 mod trace;
 

@@ -3,6 +3,8 @@
 //! They are made once for each process and thread name, so a sample costs one look-up.
 
 mod cgroup;
+#[cfg(feature = "fuzz")]
+pub mod fuzz;
 mod kubernetes;
 mod options;
 mod rules;

@@ -29,7 +29,7 @@ impl Stat {
         Self::parse(&fs::read(format!("/proc/{task}/stat")).ok()?)
     }
 
-    fn parse(bytes: &[u8]) -> Option<Self> {
+    pub fn parse(bytes: &[u8]) -> Option<Self> {
         // The name in brackets may hold anything, brackets included.
         let after_name = bytes.rsplit(|&byte| byte == b')').next()?;
         let fields: Vec<_> = str::from_utf8(after_name)
@@ -131,7 +131,7 @@ pub fn executable_mappings(task: u32) -> Option<Vec<Mapping>> {
 }
 
 /// `START-END r-xp OFFSET MAJOR:MINOR INODE   PATH`
-fn parse_mapping(line: &[u8], time_nanos: u64) -> Option<Mapping> {
+pub fn parse_mapping(line: &[u8], time_nanos: u64) -> Option<Mapping> {
     let mut fields = line.splitn(6, |&byte| byte == b' ');
     let mut next = || str::from_utf8(fields.next()?).ok();
     let hex = |text| u64::from_str_radix(text, 16).ok();

@@ -113,7 +113,7 @@ impl PerfMap {
             .then(|| (entry.location.get_or_insert_with(|| location().into())).clone())
     }
 
-    fn read(&mut self, mut file: impl Read + Seek, size: u64) -> Option<()> {
+    pub fn read(&mut self, mut file: impl Read + Seek, size: u64) -> Option<()> {
         let skips = size.saturating_sub(self.offset) > MAX_BACKLOG_BYTES;
         if size < self.offset || self.offset == 0 || skips {
             // What was not read may have replaced any of these.

@@ -186,7 +186,7 @@ impl Refusal {
 }
 
 /// A bearer token, or the password of basic authentication under any user name.
-fn offered(headers: &HeaderMap) -> Option<Vec<u8>> {
+pub fn offered(headers: &HeaderMap) -> Option<Vec<u8>> {
     let (scheme, value) = headers.get(AUTHORIZATION)?.to_str().ok()?.split_once(' ')?;
     match scheme.to_ascii_lowercase().as_str() {
         "bearer" => Some(value.trim().into()),

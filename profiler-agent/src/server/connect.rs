@@ -87,7 +87,7 @@ fn header<'a>(headers: &'a HeaderMap, name: &str) -> &'a str {
     value.unwrap_or_default()
 }
 
-fn unary_method(service: &str, name: &str) -> Result<MethodDescriptor, Status> {
+pub fn unary_method(service: &str, name: &str) -> Result<MethodDescriptor, Status> {
     let found = SERVICES.get_service_by_name(service);
     match found.and_then(|service| service.methods().find(|method| method.name() == name)) {
         Some(method) if !method.is_server_streaming() => Ok(method),
@@ -170,7 +170,7 @@ async fn read(headers: &HeaderMap, body: Body) -> Result<Vec<u8>, Status> {
 }
 
 /// Unknown fields, and unknown names of an enum's values, count as unset.
-fn from_json(message: MessageDescriptor, text: &[u8]) -> serde_json::Result<Vec<u8>> {
+pub fn from_json(message: MessageDescriptor, text: &[u8]) -> serde_json::Result<Vec<u8>> {
     let text = text.strip_prefix("\u{feff}".as_bytes()).unwrap_or(text);
     let mut text = serde_json::Deserializer::from_slice(text);
     let options = DeserializeOptions::new().deny_unknown_fields(false);

@@ -4,6 +4,8 @@ mod access;
 mod auth;
 mod connect;
 mod connections;
+#[cfg(feature = "fuzz")]
+pub mod fuzz;
 mod grpc;
 mod health;
 mod local;

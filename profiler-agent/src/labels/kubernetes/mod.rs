@@ -1,6 +1,6 @@
 //! Labels from the Kubernetes API. A thread follows this node's pods, and no sample waits for it.
 
-mod api;
+pub(super) mod api;
 mod options;
 mod pod;
 mod table;

@@ -2,7 +2,7 @@
 
 mod document;
 mod file;
-mod requests;
+pub(super) mod requests;
 mod sign_in;
 mod stacks;
 

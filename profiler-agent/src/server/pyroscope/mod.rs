@@ -1,5 +1,7 @@
 //! Pyroscope's query API, for Grafana, Profiles Drilldown and profilecli: see docs/grafana.md.
 
+#[cfg(feature = "fuzz")]
+pub mod fuzz;
 mod labels;
 mod pprof;
 mod render;

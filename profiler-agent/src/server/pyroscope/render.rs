@@ -43,7 +43,7 @@ fn route(page: fn(&Parameters, &Context) -> Page) -> MethodRouter<Queries> {
     )
 }
 
-struct Parameters(HashMap<String, String>);
+pub struct Parameters(pub HashMap<String, String>);
 
 impl Parameters {
     fn get(&self, name: &str) -> Option<&str> {
@@ -92,7 +92,7 @@ fn parse_time(text: &str, now: i64) -> Option<i64> {
     })
 }
 
-fn render(parameters: &Parameters, context: &Context) -> Page {
+pub fn render(parameters: &Parameters, context: &Context) -> Page {
     let request = parameters.stacks(["query", "from", "until"], context.now)?;
     if parameters.get("format") == Some("dot") {
         return Ok(("text/plain; charset=utf-8", pprof::dot(&request, context)?));
@@ -149,7 +149,7 @@ fn timeline(points: &[types::Point], request: &StacksRequest, step: i64) -> Valu
     })
 }
 
-fn render_diff(parameters: &Parameters, context: &Context) -> Page {
+pub fn render_diff(parameters: &Parameters, context: &Context) -> Page {
     let left = parameters.stacks(["leftQuery", "leftFrom", "leftUntil"], context.now)?;
     let right = parameters.stacks(["rightQuery", "rightFrom", "rightUntil"], context.now)?;
     let id = left.profile_type_id.clone();
