@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use std::sync::LazyLock;
 use std::time::Duration;
 
-use profiler_store::query::merged_profile;
+use profiler_store::query::{Timeline, merged_profile};
 use profiler_store::{Budget, Limits, Profile, Selection, Snapshot, Source, Store};
 use tempfile::TempDir;
 
@@ -17,9 +17,14 @@ pub const NOW: i64 = 1_799_002_830_000_000_000;
 pub static FIXTURE: LazyLock<Snapshot> = LazyLock::new(|| {
     let folder = scratch();
     fs::copy(path(JOURNAL), folder.path().join(JOURNAL)).unwrap();
-    let profile = everything(&open(folder.path()).snapshot()).unwrap();
+    let mut profile = everything(&open(folder.path()).snapshot()).unwrap();
     let mut store = Store::in_memory(LIMITS, None);
-    store.append(&profile.profile_type, &profile).unwrap();
+    // Windows in a block and in the head.
+    for seconds_ago in [900, 590, 580, 20, 10] {
+        profile.start_unix_nanos = NOW - seconds_ago * 1_000_000_000;
+        profile.duration_nanos = 10_000_000_000;
+        store.append(&profile.profile_type, &profile).unwrap();
+    }
     store.snapshot()
 });
 
@@ -53,7 +58,7 @@ pub fn everything(source: &dyn Source) -> Option<Profile> {
 pub fn read(source: &dyn Source) {
     everything(source);
     let (mut selection, budget) = (Selection::default(), Budget::default());
-    let _ = source.totals(&selection, Some(10_000_000_000), &budget, &mut |_| Ok(()));
+    let _ = Timeline::query(source, &selection, None, &["process"], &budget);
     selection.filter.root = vec!["main".into()];
     let _ = source.hottest(&selection, &["process"], 3, &budget);
 }

@@ -2,6 +2,7 @@
 //! were written, and not that they were written right.
 
 use std::io;
+use std::ops::Range;
 
 use super::dictionary::{Code, Keys, ORIGINS};
 use super::rows::{SampleRow, SlotRow, table};
@@ -49,9 +50,10 @@ pub(super) fn code(code: &Code, stack: u32, reason: u32) -> io::Result<()> {
     })
 }
 
-pub(super) fn slots(rows: &[SlotRow]) -> io::Result<()> {
-    let has_length = |row: &SlotRow| row.end.checked_sub(row.start) > Some(0);
-    require(rows.iter().all(has_length), table::SLOTS)
+pub(super) fn slots(rows: &[SlotRow], within: Range<i64>) -> io::Result<()> {
+    let is_sound =
+        |row: &SlotRow| within.start <= row.start && row.start < row.end && row.end <= within.end;
+    require(rows.iter().all(is_sound), table::SLOTS)
 }
 
 pub(super) fn samples(rows: &[SampleRow], entries: usize) -> io::Result<()> {

@@ -11,7 +11,6 @@ use std::sync::Arc;
 
 use prost::Message;
 
-use super::check;
 use super::dictionary::Dictionary;
 use super::folder::private_file;
 use super::head::{Head, PackedSlot};
@@ -80,10 +79,8 @@ impl Record {
         code.frames.append(&mut self.frames.rows());
         code.locations.append(&mut self.locations.rows());
         code.stacks.append(&mut self.stacks.rows());
-        let mut slots = self.slot.rows();
-        check::slots(&slots)?;
         head.push(PackedSlot {
-            slot: slots.pop().ok_or(io::ErrorKind::InvalidData)?,
+            slot: self.slot.rows().pop().ok_or(io::ErrorKind::InvalidData)?,
             samples: self.samples.into(),
         })
     }

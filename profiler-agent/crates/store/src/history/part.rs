@@ -82,7 +82,7 @@ impl Part {
         let rows: Vec<SlotRow> = match self {
             Self::Block(block) => {
                 let rows = block.table(table::SLOTS)?.rows(ALL)?;
-                check::slots(&rows)?;
+                check::slots(&rows, block.range())?;
                 rows
             }
             Self::Head(_, head) => {

@@ -4,6 +4,7 @@ use std::fs;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
+use profiler_store::query::Timeline;
 use profiler_store::{Budget, OpenError, Selection, Source, Store};
 
 use crate::stores::{
@@ -155,4 +156,18 @@ fn files_are_private() {
     for file in files(&folder) {
         assert_eq!((mode(file.parent().unwrap()), mode(&file)), (0o700, 0o600));
     }
+}
+
+#[test]
+fn block_whose_name_gives_another_time_counts_as_damaged() {
+    let folder = crate::stores::scratch();
+    fill(&mut open(&folder, ROOMY, 0), 0..5);
+    drop(open(&folder, ROOMY, 5));
+    let block = files(&folder)[0].parent().unwrap().to_owned();
+    let end_of_first = window(0).end / crate::profiles::SECOND;
+    fs::rename(&block, block.with_extension(end_of_first.to_string())).unwrap();
+
+    let (snapshot, all) = (open(&folder, ROOMY, 5).snapshot(), Selection::default());
+    let found = Timeline::query(&snapshot, &all, Some(WINDOW), &[], &Budget::default());
+    assert_eq!(found.unwrap().1.damaged_blocks, 1);
 }
