@@ -130,6 +130,11 @@ pub fn redis_server() -> Result<()> {
     service_program("redis-server", "redis-server|redis-tools")
 }
 
+pub fn grpcurl() -> Result<()> {
+    let package = "github.com/fullstorydev/grpcurl/cmd/grpcurl@v1.8.9";
+    go_program("grpcurl", package)
+}
+
 /// Installs a program from conda-forge where micromamba exists, and else builds its Go package.
 pub fn go_program(program: &str, go_package: &str) -> Result<()> {
     if is_present(program)? {

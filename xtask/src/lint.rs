@@ -33,13 +33,17 @@ pub fn run() -> Result<()> {
             .current_dir(page)
             .run()
     })?;
-    stage("eslint on the test of Grafana's panel", || {
-        install::tool("node")?
-            .args(["ui/node_modules/.bin/eslint", "--max-warnings=0"])
-            .args(["--config=ui/eslint.config.js", "tests/flamegraph"])
-            .current_dir(paths::root().join("profiler-agent"))
-            .run()
-    })?;
+    for (parent, folder) in [("profiler-agent", "tests/flamegraph"), ("xtask", "src")] {
+        stage(&format!("eslint on {parent}/{folder}"), || {
+            let page = paths::root().join("profiler-agent/ui");
+            install::tool("node")?
+                .arg(page.join("node_modules/.bin/eslint"))
+                .args(["--max-warnings=0", folder, "--config"])
+                .arg(page.join("eslint.config.js"))
+                .current_dir(paths::root().join(parent))
+                .run()
+        })?;
+    }
     for module in ["dashboards", "clients"] {
         stage(&format!("go vet on tests/{module}"), || {
             install::go()?;

@@ -163,7 +163,7 @@ fn process_tree(pid: u32) -> Vec<u32> {
     children.flat_map(process_tree).chain([pid]).collect()
 }
 
-fn cpu_of_reaped_children() -> Result<Duration> {
+pub fn cpu_of_reaped_children() -> Result<Duration> {
     let usage = getrusage(UsageWho::RUSAGE_CHILDREN)?;
     let micros = (usage.user_time() + usage.system_time()).num_microseconds();
     Ok(Duration::from_micros(micros.try_into()?))

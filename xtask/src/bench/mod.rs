@@ -2,6 +2,7 @@
 
 mod bpf_usage;
 mod cost;
+mod interfaces;
 mod meter;
 mod namespace;
 mod profilers;
@@ -18,6 +19,8 @@ use clap::Subcommand;
 pub enum Benchmark {
     /// What profiling one process costs, beside lightswitch, profile-bee, py-spy and perf
     Cost(cost::Options),
+    /// The time of each command, call, format and exporter as its input grows, beside pprof
+    Interfaces(interfaces::Options),
     /// The size and speed of the history, beside DuckDB and SQLite
     Store(store::Options),
 }
@@ -25,6 +28,7 @@ pub enum Benchmark {
 pub fn run(benchmark: Benchmark) -> Result<()> {
     match benchmark {
         Benchmark::Cost(options) => cost::run(options),
+        Benchmark::Interfaces(options) => interfaces::run(options),
         Benchmark::Store(options) => store::run(options),
     }
 }

@@ -54,9 +54,6 @@ pub fn run(options: Options) -> Result<()> {
         let pip = ["-m", "pip", "install", "--quiet", "duckdb", "--target"];
         Command::new("python3").args(pip).arg(folder).run()
     })?;
-    let mut build = cargo();
-    build.args(["build", "--release", REPORT_ARTIFACTS]);
-    build.args(["--package", "profiler-store", "--example", "replay"]);
     let mut again = Command::new(std::env::current_exe()?);
     again.args([
         "bench",
@@ -65,31 +62,53 @@ pub fn run(options: Options) -> Result<()> {
         &options.hours.to_string(),
         "--measure",
     ]);
-    again.args([
-        release::native()?,
-        executable(&mut build, "replay")?,
-        duckdb,
-    ]);
+    again.args([release::native()?, build_replay()?, duckdb]);
     again.env("PATH", install::search_path()?);
     as_root(again).run()
 }
 
+pub(super) fn build_replay() -> Result<PathBuf> {
+    let mut build = cargo();
+    build.args(["build", "--release", REPORT_ARTIFACTS]);
+    build.args(["--package", "profiler-store", "--example", "replay"]);
+    executable(&mut build, "replay")
+}
+
+/// Leaves a pprof file of `workload` in `folder`, for the replay to draw from.
+pub(super) fn record(
+    profiler: &Path,
+    workload: Workload,
+    duration: Duration,
+    folder: &Path,
+) -> Result<PathBuf> {
+    let mut running = workload.start(duration, folder)?;
+    let file = folder.join(format!("{workload}.pb.gz"));
+    Command::new(profiler)
+        .args(["record", "--frequency", FREQUENCY])
+        .args(["--pid", &running.pid().to_string()])
+        .args(["--duration", &duration.as_secs().to_string(), "-o"])
+        .arg(&file)
+        .read()?;
+    running.check_alive()?;
+    Ok(file)
+}
+
 /// What a program printed as `NAME NUMBER` lines.
-struct Figures(BTreeMap<String, f64>);
+pub(super) struct Figures(BTreeMap<String, f64>);
 
 impl Figures {
-    fn of(command: &mut Command) -> Result<Self> {
+    pub fn of(command: &mut Command) -> Result<Self> {
         let text = command.read()?;
         let pairs = text.lines().filter_map(|line| line.split_once(' '));
         let pairs = pairs.map(|(name, number)| Ok((name.to_owned(), number.parse()?)));
         Ok(Self(pairs.collect::<Result<_>>()?))
     }
 
-    fn get(&self, name: &str) -> f64 {
+    pub fn get(&self, name: &str) -> f64 {
         self.0[name]
     }
 
-    fn milliseconds(&self, name: &str) -> f64 {
+    pub fn milliseconds(&self, name: &str) -> f64 {
         1000.0 * self.get(&format!("{name}_seconds"))
     }
 }
@@ -113,7 +132,7 @@ impl Bench<'_> {
         let recordings = stage("Recording real programs", || {
             Workload::value_variants()
                 .iter()
-                .map(|&workload| self.record(workload))
+                .map(|&workload| record(self.profiler, workload, RECORDING, self.folder))
                 .collect::<Result<Vec<_>>>()
         })?;
         // Ranges begin and end between roll-ups, as those of real questions do.
@@ -192,24 +211,6 @@ impl Bench<'_> {
             println!("| {name} | {before:.1} MiB | {peak:.1} MiB | {after:.1} MiB |");
         }
         Ok(())
-    }
-
-    fn record(&self, workload: Workload) -> Result<PathBuf> {
-        let mut running = workload.start(RECORDING, self.folder)?;
-        let file = self.folder.join(format!("{workload}.pb.gz"));
-        Command::new(self.profiler)
-            .args([
-                "record",
-                "--frequency",
-                FREQUENCY,
-                "--pid",
-                &running.pid().to_string(),
-            ])
-            .args(["--duration", &RECORDING.as_secs().to_string(), "-o"])
-            .arg(&file)
-            .read()?;
-        running.check_alive()?;
-        Ok(file)
     }
 
     fn replay(&self, task: &str, range: &Range<u64>) -> Command {

@@ -177,10 +177,7 @@ fn install_real_programs() -> Result<()> {
     install::service_program("prometheus", "prometheus")?;
     install::service_program("promtool", "prometheus|promtool")?;
     // These releases still build with Debian 12's Go.
-    install::go_program(
-        "grpcurl",
-        "github.com/fullstorydev/grpcurl/cmd/grpcurl@v1.8.9",
-    )?;
+    install::grpcurl()?;
     install::go_program("buf", "github.com/bufbuild/buf/cmd/buf@v1.28.1")
 }
 

@@ -11,7 +11,6 @@ const SERVICES: usize = 16;
 const HERTZ: u64 = 19;
 const PERIOD_NANOS: u64 = 1_000_000_000 / HERTZ;
 const SAMPLES_A_WINDOW: usize = CORES / SERVICES * HERTZ as usize * 10;
-/// The share of samples whose stack is made up, by giving a recorded one further callees.
 const NEW_STACKS: f64 = 0.01;
 /// Of each recording, so that a faster machine does not get another benchmark.
 const RECORDED_SAMPLES: usize = 20_000;
@@ -57,6 +56,8 @@ impl StackNumbers {
 }
 
 pub struct Host {
+    /// The share of samples whose stack is made up, by giving a recorded one further callees.
+    pub new_stacks: f64,
     rng: Rng,
     programs: Vec<Program>,
     services: Vec<Service>,
@@ -69,6 +70,7 @@ pub struct Host {
 impl Host {
     pub fn new(recordings: Vec<Profile>) -> Self {
         let mut host = Self {
+            new_stacks: NEW_STACKS,
             rng: Rng::with_seed(1),
             programs: Vec::new(),
             services: Vec::new(),
@@ -177,7 +179,7 @@ impl Host {
                 let jitter = self.jitter_nanos[rng.usize(..self.jitter_nanos.len())];
                 let nanos = periods[rng.usize(..2)].saturating_add_signed(jitter);
                 let (weight, mut stack) = (Weight { count: 1, nanos }, program.stacks[at as usize]);
-                if rng.f64() < NEW_STACKS {
+                if rng.f64() < self.new_stacks {
                     let mut sample = program.recording.samples[at as usize].clone();
                     let callees = [(); 3].map(|()| rng.u32(..service.locations.len() as u32));
                     sample.stack.splice(..0, callees);

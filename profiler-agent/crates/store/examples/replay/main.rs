@@ -1,12 +1,16 @@
-//! The part of `cargo xtask bench store` that needs the store itself. It prints `NAME NUMBER` lines.
+//! The parts of `cargo xtask bench` that need the store itself. They print `NAME NUMBER` lines.
 //!
 //! ```text
 //! replay write FOLDER START END RAW.parquet RECORDING.pb.gz...
 //! replay query FOLDER START END
+//! replay backlog FOLDER START END PROFILE.pb.gz
+//! replay profile PROFILE.pb.gz STACKS RECORDING.pb.gz...
+//! replay firefox PROFILE.pb.gz
 //! ```
 //!
 //! Times are in seconds since the epoch.
 
+mod files;
 mod host;
 
 use std::error::Error;
@@ -23,8 +27,8 @@ use parquet::schema::parser::parse_message_type;
 use profiler_store::format::read_pprof;
 use profiler_store::query::{Grouping, Timeline};
 use profiler_store::{
-    Budget, HotFunctions, Limits, ProfileType, Selection, Source, Stacks, Store, WINDOW_NANOS,
-    label,
+    Budget, HotFunctions, Limits, Profile, ProfileType, Selection, Source, Stacks, Store,
+    WINDOW_NANOS, label,
 };
 use rustix::time::{ClockId, clock_gettime};
 
@@ -38,9 +42,17 @@ const WINDOWS_A_ROW_GROUP: usize = 30;
 
 fn main() -> Result<()> {
     let words: Vec<String> = std::env::args().skip(1).collect();
-    let [task, folder, start, end, rest @ ..] = &words[..] else {
-        return Err("see the top of this program's source for its arguments".into());
-    };
+    match &words[..] {
+        [task, path, stacks, recordings @ ..] if task == "profile" => {
+            files::write_profile(path, stacks.parse()?, host(recordings)?)
+        }
+        [task, path] if task == "firefox" => files::time_firefox(read(path)?),
+        [task, folder, start, end, rest @ ..] => on_store(task, folder, [start, end], rest),
+        _ => Err("see the top of this program's source for its arguments".into()),
+    }
+}
+
+fn on_store(task: &str, folder: &str, [start, end]: [&str; 2], rest: &[String]) -> Result<()> {
     let range = start.parse::<i64>()? * SECOND..end.parse::<i64>()? * SECOND;
     let limits = Limits {
         age: Duration::from_secs(14 * 86_400),
@@ -50,11 +62,21 @@ fn main() -> Result<()> {
         head_bytes: Limits::head_bytes_for(CORES),
     };
     let store = Store::open(Path::new(folder), limits, range.end)?;
-    match (task.as_str(), rest) {
+    match (task, rest) {
         ("write", [raw, recordings @ ..]) => write(store, range, raw, recordings),
         ("query", []) => query(&store, range),
+        ("backlog", [path]) => files::leave_backlog(store, range, read(path)?),
         _ => Err(format!("unknown task {task}").into()),
     }
+}
+
+fn read(path: &str) -> Result<Profile> {
+    Ok(read_pprof(&fs::read(path)?)?)
+}
+
+fn host(recordings: &[String]) -> Result<Host> {
+    let recordings = recordings.iter().map(|path| read(path));
+    Ok(Host::new(recordings.collect::<Result<_>>()?))
 }
 
 /// The CPU time of `work`. It has one thread and waits for nothing but the disk.
@@ -65,10 +87,7 @@ fn timed<T>(work: impl FnOnce() -> T) -> (T, Duration) {
 }
 
 fn write(mut store: Store, range: Range<i64>, raw_path: &str, recordings: &[String]) -> Result<()> {
-    let recordings = recordings
-        .iter()
-        .map(|path| Ok(read_pprof(&fs::read(path)?)?));
-    let mut host = Host::new(recordings.collect::<Result<_>>()?);
+    let mut host = host(recordings)?;
     let (samples, stacks) = host.recorded();
     println!("recorded_samples {samples}\nrecorded_stacks {stacks}");
     let mut raw_file = raw_file(raw_path)?;
