@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use profiler_store::{Frame, Location, Module, Origin, Profile, Sample, Snapshot, Space, Weight};
+use profiler_store::{Frame, Location, Module, Origin, Profile, Sample, Saved, Space, Weight};
 
 use super::*;
 
@@ -44,7 +44,7 @@ fn profile(count: u32, depth: usize, name_length: usize) -> Profile {
 }
 
 fn ask<Q: Question>(profile: &Profile, question: Q) -> Q::Answer {
-    let (source, budget) = (Snapshot::of(profile, 0..1), Budget::default());
+    let (source, budget) = (Saved::new(profile, 0..1), Budget::default());
     let answer = question.answer(&Context::new(&source, &budget)).unwrap();
     assert!(answer.encoded_len() < CLIENT_LIMIT);
     answer

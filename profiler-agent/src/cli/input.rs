@@ -1,5 +1,6 @@
 //! What `top`, `report` and `diff` read: a selection of an agent's history, or of a saved profile.
 
+use std::borrow::Cow;
 use std::fs::File;
 use std::io::{self, Read};
 use std::ops::{ControlFlow, Range};
@@ -7,8 +8,7 @@ use std::path::Path;
 
 use anyhow::{Context as _, Result, anyhow, ensure};
 use profiler_store::format::{MAX_PPROF_BYTES, read_pprof};
-use profiler_store::query::merged_profile;
-use profiler_store::{Budget, FunctionPattern, Profile, Selector, Snapshot};
+use profiler_store::{Budget, FunctionPattern, Profile, Saved, Selector};
 use tonic::Status;
 
 use super::client::{Client, ClientArgs};
@@ -62,7 +62,7 @@ pub fn checked<T: std::str::FromStr>(text: &str) -> Result<String, T::Err> {
 pub enum Input {
     Agent(Box<Client>),
     /// A file, or what an agent gave to be named here.
-    Local(Snapshot),
+    Local(Box<Saved>),
 }
 
 impl InputArgs {
@@ -110,13 +110,13 @@ impl InputArgs {
         if file.is_none() && !self.names_frames() {
             return self.agent();
         }
-        Ok(Input::Local(self.load(file, selection).await?))
+        Ok(Input::Local(self.load(file, selection).await?.into()))
     }
 
     /// At least the samples of `selection`, with the best names.
-    pub async fn load(&self, file: Option<&Path>, selection: &api::Selection) -> Result<Snapshot> {
+    pub async fn load(&self, file: Option<&Path>, selection: &api::Selection) -> Result<Saved> {
         let (profile, range) = self.fetch(file, selection).await?;
-        Ok(Snapshot::of(&profile, range))
+        Ok(Saved::new(profile, range))
     }
 
     /// The same as a plain profile, with the range that it covers.
@@ -161,29 +161,24 @@ impl Input {
     pub async fn ask<Q: Question>(&self, question: Q) -> Result<Q::Answer> {
         match self {
             Self::Agent(client) => client.ask(question).await,
-            Self::Local(snapshot) => locally(snapshot, |context| question.answer(context)),
+            Self::Local(saved) => locally(saved, |context| question.answer(context)),
         }
     }
 }
 
 /// Answers as an agent would, without its limits on time and memory.
-pub fn locally<T>(
-    snapshot: &Snapshot,
-    answer: impl FnOnce(&Context) -> Result<T, Status>,
-) -> Result<T> {
-    let answer = answer(&Context::new(snapshot, &Budget::default()));
+pub fn locally<T>(saved: &Saved, answer: impl FnOnce(&Context) -> Result<T, Status>) -> Result<T> {
+    let answer = answer(&Context::new(saved, &Budget::default()));
     answer.map_err(|status| anyhow!("{}", status.message()))
 }
 
 /// The selected samples of a loaded profile, and what they rest on.
 pub fn select(
-    snapshot: &Snapshot,
+    saved: &Saved,
     selection: api::Selection,
-) -> Result<(Profile, Option<api::Coverage>)> {
-    locally(snapshot, |context| {
-        let selection = context.selection("selection", Some(selection))?;
-        let merged = merged_profile(context.source, &selection, context.budget);
-        let (profile, coverage) = merged.map_err(crate::answer::failed)?;
+) -> Result<(Cow<'_, Profile>, Option<api::Coverage>)> {
+    locally(saved, |context| {
+        let (profile, coverage) = saved.select(&context.selection("selection", Some(selection))?);
         Ok((profile, context.coverage(&coverage)))
     })
 }

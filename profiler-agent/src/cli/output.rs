@@ -1,7 +1,7 @@
 //! Where a profile is written, and in which format.
 
 use std::fs::{self, File, Permissions};
-use std::io::{self, ErrorKind, IsTerminal, Write};
+use std::io::{self, BufWriter, ErrorKind, IsTerminal, Write};
 use std::os::fd::AsRawFd;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{FileTypeExt, PermissionsExt, fchown};
@@ -16,6 +16,10 @@ use rustix::fs::{Access, AtFlags, CWD, Mode, OFlags, accessat, linkat};
 use crate::server::page;
 
 const STDOUT: &str = "-";
+const BUFFER_BYTES: usize = 64 << 10;
+
+/// Writes what an output holds. Folded stacks can be many times the size of their profile.
+type Contents<'a> = &'a dyn Fn(&mut dyn Write) -> io::Result<()>;
 
 #[derive(clap::Args, Debug, Default)]
 pub struct OutputArgs {
@@ -132,22 +136,22 @@ impl Outputs {
 
     /// Writes every output that can be written, and returns the first error.
     pub fn write(&self, profile: &Profile) -> Result<()> {
-        self.write_with(|format, bytes| match format {
-            Format::Html => page::write_profile(profile, bytes),
-            format => format.write(profile, bytes),
+        self.write_with(|format, out| match format {
+            Format::Html => page::write_profile(profile, out),
+            format => format.write(profile, out),
         })
     }
 
     pub fn write_with(
         &self,
-        render: impl Fn(Format, &mut Vec<u8>) -> io::Result<()>,
+        render: impl Fn(Format, &mut dyn Write) -> io::Result<()>,
     ) -> Result<()> {
         let mut result = Ok(());
         for output in &self.outputs {
-            let mut bytes = Vec::new();
-            let written = render(output.format, &mut bytes)
-                .and_then(|()| output.sink.write(&bytes, self.owner))
-                .with_context(|| format!("cannot write {}", describe(&output.path)));
+            let written = (output
+                .sink
+                .write(&|out| render(output.format, out), self.owner))
+            .with_context(|| format!("cannot write {}", describe(&output.path)));
             result = result.and(written);
         }
         result
@@ -225,29 +229,35 @@ impl Sink {
         })
     }
 
-    fn write(&self, bytes: &[u8], owner: Option<Owner>) -> io::Result<()> {
+    fn write(&self, contents: Contents, owner: Option<Owner>) -> io::Result<()> {
         match self {
-            Self::Stdout => print(bytes),
-            Self::Stream(path) => write_stream(File::options().append(true).open(path)?, bytes),
-            Self::File(path) => replace(path, bytes, owner),
+            Self::Stdout => write_stream(io::stdout().lock(), contents),
+            Self::Stream(path) => write_stream(File::options().append(true).open(path)?, contents),
+            Self::File(path) => replace(path, contents, owner),
         }
     }
 }
 
 /// Writes to standard output. A reader that has left, as `head` does, is no error.
 pub fn print(bytes: &[u8]) -> io::Result<()> {
-    write_stream(io::stdout().lock(), bytes)
+    write_stream(io::stdout().lock(), &|out| out.write_all(bytes))
 }
 
-fn write_stream(mut stream: impl Write, bytes: &[u8]) -> io::Result<()> {
-    match stream.write_all(bytes).and_then(|()| stream.flush()) {
+fn write_buffered(stream: impl Write, contents: Contents) -> io::Result<()> {
+    let mut buffered = BufWriter::with_capacity(BUFFER_BYTES, stream);
+    contents(&mut buffered)?;
+    buffered.flush()
+}
+
+fn write_stream(stream: impl Write, contents: Contents) -> io::Result<()> {
+    match write_buffered(stream, contents) {
         Err(error) if error.kind() == ErrorKind::BrokenPipe => Ok(()),
         result => result,
     }
 }
 
 /// Writes a file without a name and then links it, so that a kill leaves nothing behind.
-fn replace(path: &Path, bytes: &[u8], owner: Option<Owner>) -> io::Result<()> {
+fn replace(path: &Path, contents: Contents, owner: Option<Owner>) -> io::Result<()> {
     let mut beside = tempfile::Builder::new();
     beside.prefix(".profiler-");
     let flags = OFlags::TMPFILE | OFlags::WRONLY | OFlags::CLOEXEC;
@@ -255,11 +265,11 @@ fn replace(path: &Path, bytes: &[u8], owner: Option<Owner>) -> io::Result<()> {
         // NFS and FAT have no such files.
         let mode = Permissions::from_mode(0o666);
         let named = beside.permissions(mode).tempfile_in(folder_of(path))?;
-        fill(named.as_file(), path, bytes, owner)?;
+        fill(named.as_file(), path, contents, owner)?;
         return Ok(named.persist(path).map(drop)?);
     };
     let file = File::from(nameless);
-    fill(&file, path, bytes, owner)?;
+    fill(&file, path, contents, owner)?;
     let own = format!("/proc/self/fd/{}", file.as_raw_fd());
     let link = |to: &Path| Ok(linkat(CWD, &own, CWD, to, AtFlags::SYMLINK_FOLLOW)?);
     match link(path) {
@@ -272,7 +282,7 @@ fn replace(path: &Path, bytes: &[u8], owner: Option<Owner>) -> io::Result<()> {
 }
 
 /// Makes `file` fit to take the place of `path`.
-fn fill(mut file: &File, path: &Path, bytes: &[u8], owner: Option<Owner>) -> io::Result<()> {
+fn fill(file: &File, path: &Path, contents: Contents, owner: Option<Owner>) -> io::Result<()> {
     if let Ok(old) = fs::metadata(path) {
         file.set_permissions(Permissions::from_mode(old.permissions().mode() & 0o777))?;
     }
@@ -282,7 +292,7 @@ fn fill(mut file: &File, path: &Path, bytes: &[u8], owner: Option<Owner>) -> io:
         // Some file systems have no owners, and the profile matters more.
         log::warn!("cannot give {} to user {uid}: {error}", path.display());
     }
-    file.write_all(bytes)?;
+    write_buffered(file, contents)?;
     file.sync_all()
 }
 
@@ -420,6 +430,6 @@ mod tests {
     fn closed_pipe_is_no_error() {
         let (reader, writer) = io::pipe().unwrap();
         drop(reader);
-        assert!(write_stream(writer, b"text").is_ok());
+        assert!(write_stream(writer, &|out| out.write_all(b"text")).is_ok());
     }
 }

@@ -1,11 +1,12 @@
 //! `profiler report`: a selection of an agent's history or of a saved profile, in any format.
 
+use std::borrow::Cow;
 use std::io::{self, Write};
 use std::path::PathBuf;
 use std::process::ExitCode;
 
 use anyhow::{Result, ensure};
-use profiler_store::Snapshot;
+use profiler_store::Saved;
 use profiler_store::format::Format;
 
 use super::code::CodeArgs;
@@ -59,25 +60,21 @@ pub fn run(args: Args) -> Result<ExitCode> {
             args.input.refuse_range()?;
         }
         let selection = args.input.selection()?;
-        let (mut profile, range) = args.input.fetch(args.file.as_deref(), &selection).await?;
-        let mut coverage = None;
-        // Indexing a large file takes longer than any report, and selecting all of it needs none.
-        if args.file.is_none() || selection != Default::default() {
-            let loaded = Snapshot::of(&std::mem::take(&mut profile), range.clone());
-            (profile, coverage) = select(&loaded, selection)?;
-        }
+        let (profile, range) = args.input.fetch(args.file.as_deref(), &selection).await?;
+        let loaded = Saved::new(profile, range.clone());
+        let (mut profile, coverage) = select(&loaded, selection)?;
         let selected = profile.total();
         if let Some((part, note)) = args.region.cut(&profile)? {
-            profile = part;
+            profile = Cow::Owned(part);
             // With standard error closed, the report still stands.
             let _ = io::stderr().write_all(note.as_bytes());
         }
         // After the selection, so that `--focus malloc` finds the own code that allocates.
         if args.own_code {
-            profile = profile.own_code();
+            profile = Cow::Owned(profile.own_code());
         }
         if is_view {
-            let folded = Input::Local(Snapshot::of(&profile, range));
+            let folded = Input::Local(Saved::new(profile.into_owned(), range).into());
             return Ok(print(
                 &args.view.page(&folded, Default::default(), None).await?,
             )?);

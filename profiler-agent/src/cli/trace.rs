@@ -108,12 +108,12 @@ pub fn run(args: Args) -> Result<ExitCode> {
     }
 
     let calls = &outcome.calls;
-    let written = outputs.write_with(|format, bytes| match format {
-        Format::Table | Format::Gprof => write_table(calls, shows_histograms, bytes),
-        Format::Svg => Format::CallGraph.write(&calls.profile, bytes),
-        Format::CallGraph | Format::Dot | Format::Callgrind => format.write(&calls.profile, bytes),
-        Format::Html => page::write_profile(&calls.by_count(), bytes),
-        format => format.write(&calls.by_count(), bytes),
+    let written = outputs.write_with(|format, out| match format {
+        Format::Table | Format::Gprof => write_table(calls, shows_histograms, out),
+        Format::Svg => Format::CallGraph.write(&calls.profile, out),
+        Format::CallGraph | Format::Dot | Format::Callgrind => format.write(&calls.profile, out),
+        Format::Html => page::write_profile(&calls.by_count(), out),
+        format => format.write(&calls.by_count(), out),
     });
     if !outputs.uses_stdout() {
         let mut table = Vec::new();

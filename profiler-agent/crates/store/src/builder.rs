@@ -146,18 +146,60 @@ impl Profile {
     /// The samples whose stacks pass through a location that is `wanted`.
     pub fn through(&self, wanted: impl Fn(&Location) -> bool) -> Self {
         let is_wanted = Vec::from_iter(self.locations.iter().map(|at| wanted(at)));
-        let mut builder = ProfileBuilder::new();
-        builder.add_header(self);
-        let mut remap = builder.remap(&self.locations, &self.label_sets);
-        let kept = Vec::from_iter(self.samples.iter().map(|sample| {
-            let passes = sample.stack.iter().any(|&at| is_wanted[at as usize]);
-            passes.then(|| remap.add(sample))
-        }));
-        builder.ticks.extend(self.ticks.iter().filter_map(|tick| {
-            let sample = kept[tick.sample as usize]?;
+        let passes = |sample: &Sample| sample.stack.iter().any(|&at| is_wanted[at as usize]);
+        let kept = Vec::from_iter((0..self.samples.len()).filter(|&at| passes(&self.samples[at])));
+        let ticks = self.ticks.iter().filter_map(|tick| {
+            let sample = kept.binary_search(&(tick.sample as usize)).ok()? as u32;
             Some(Tick { sample, ..*tick })
-        }));
-        builder.build()
+        });
+        Self {
+            ticks: ticks.collect(),
+            ..self.with_samples(kept.iter().map(|&at| &self.samples[at]))
+        }
+    }
+
+    /// Only these samples, with the locations and labels that they use, and no ticks.
+    pub fn with_samples<'a>(&self, samples: impl IntoIterator<Item = &'a Sample>) -> Self {
+        let (mut locations, mut label_sets) =
+            (Used::of(&self.locations), Used::of(&self.label_sets));
+        let samples = samples.into_iter().map(|sample| Sample {
+            labels: label_sets.index(sample.labels),
+            stack: sample.stack.iter().map(|&at| locations.index(at)).collect(),
+            truncated: sample.truncated.clone(),
+            weight: sample.weight,
+        });
+        Self {
+            profile_type: self.profile_type.clone(),
+            samples: samples.collect(),
+            locations: locations.used,
+            label_sets: label_sets.used,
+            ticks: Vec::new(),
+            ..*self
+        }
+    }
+}
+
+/// The entries of a table that are asked for, in that order.
+struct Used<'a, T> {
+    all: &'a [Arc<T>],
+    indexes: Vec<Option<u32>>,
+    used: Vec<Arc<T>>,
+}
+
+impl<'a, T> Used<'a, T> {
+    fn of(all: &'a [Arc<T>]) -> Self {
+        Self {
+            all,
+            indexes: vec![None; all.len()],
+            used: Vec::new(),
+        }
+    }
+
+    fn index(&mut self, old: u32) -> u32 {
+        *self.indexes[old as usize].get_or_insert_with(|| {
+            self.used.push(self.all[old as usize].clone());
+            self.used.len() as u32 - 1
+        })
     }
 }
 

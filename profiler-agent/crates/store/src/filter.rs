@@ -2,9 +2,12 @@
 
 use std::str::FromStr;
 
+use foldhash::HashMap;
 use regex_lite::Regex;
 
+use crate::format::truncation_reason;
 use crate::selector::compile;
+use crate::{Profile, Sample};
 
 const MAX_PATTERN_BYTES: usize = 4 << 10;
 
@@ -61,5 +64,37 @@ impl StackFilter {
 
     pub(crate) fn keeps(&self, marks: u8) -> bool {
         marks == u8::from(self.focus.is_some()) | u8::from(self.function.is_some()) << 1
+    }
+
+    /// The reason of the truncation with which `root` begins, if it does, and its other names.
+    pub(crate) fn split_root(&self) -> (Option<&str>, &[String]) {
+        let reason = self.root.first().and_then(|name| truncation_reason(name));
+        (reason, &self.root[usize::from(reason.is_some())..])
+    }
+
+    /// Tells whether a sample of `profile` is kept. Each name is matched once.
+    pub(crate) fn on(&self, profile: &Profile) -> impl Fn(&Sample) -> bool {
+        let (keeps_all, mut by_name) = (self.keeps_all(), HashMap::default());
+        let locations = profile.locations.iter().take_while(|_| !keeps_all);
+        let marks = Vec::from_iter(locations.map(|location| {
+            location.calls().fold(0, |marks, call| {
+                marks | *(by_name.entry(call.name)).or_insert_with_key(|name| self.marks(name))
+            })
+        }));
+        let (reason, names) = self.split_root();
+        let has_root = move |sample: &Sample| {
+            let locations = sample.stack.iter().rev();
+            let mut calls = locations.flat_map(|&at| {
+                Vec::from_iter(profile.locations[at as usize].calls())
+                    .into_iter()
+                    .rev()
+            });
+            let comes_next = |name: &String| calls.next().is_some_and(|call| *call.name == **name);
+            sample.truncated.as_deref() == reason && names.iter().all(comes_next)
+        };
+        move |sample| {
+            let marks = || (sample.stack.iter()).fold(0, |all, &at| all | marks[at as usize]);
+            keeps_all || self.keeps(marks()) && (self.root.is_empty() || has_root(sample))
+        }
     }
 }

@@ -14,12 +14,14 @@ mod kind;
 mod model;
 mod own_code;
 pub mod query;
+mod saved;
 mod selection;
 mod selector;
 mod series;
 mod source;
 mod stacks;
 mod summary;
+mod trie;
 mod units;
 
 pub use budget::{Budget, QueryError};
@@ -34,10 +36,12 @@ pub use model::{
     label,
 };
 pub use query::{HotFunction, HotFunctions};
+pub use saved::Saved;
 pub use selection::{Coverage, Selection, WINDOW_NANOS, window_start};
 pub use selector::{Selector, SelectorError};
 pub use series::CpuSeries;
 pub use source::{Held, Hottest, Source, Step, Visitor};
 pub use stacks::{Call, Stack, Stacks};
 pub use summary::{Blame, Summary};
+pub use trie::Trie;
 pub use units::Scale;

@@ -5,6 +5,7 @@ use std::cmp::Reverse;
 use std::hash::{Hash, Hasher};
 use std::sync::Arc;
 
+use crate::format::truncation_frame;
 use crate::intern::{Map, Set, intern};
 use crate::{Frame, Labels, Location, Module, Origin, Profile, Sample, Space, Weight};
 
@@ -166,20 +167,53 @@ impl Location {
     }
 }
 
+/// What stands for the missing root of a stack.
+pub(crate) fn missing_root(reason: &str) -> Call {
+    Call {
+        name: truncation_frame(reason).into(),
+        module: Arc::new(Module {
+            path: "".into(),
+            build_id: None,
+        }),
+        space: Space::User,
+        origin: Origin::Physical,
+    }
+}
+
 /// A number for each call at each location of a profile.
-pub(crate) struct Numbered(Vec<Vec<u32>>);
+pub(crate) struct Numbered {
+    /// End to end, since every query reads them once for each frame of each stack.
+    numbers: Vec<u32>,
+    /// Where those of each location start, and where the last ones end.
+    bounds: Vec<u32>,
+}
 
 impl Numbered {
     pub fn new(profile: &Profile, mut number: impl FnMut(Call, Option<&Frame>) -> u32) -> Self {
-        let mut numbers =
-            |at| Vec::from_iter(calls_at(at).map(|(call, frame)| number(call, frame)));
-        Self(profile.locations.iter().map(|at| numbers(at)).collect())
+        let (mut numbers, mut bounds) = (Vec::new(), vec![0]);
+        for location in &profile.locations {
+            calls_at(location).for_each(|(call, frame)| numbers.push(number(call, frame)));
+            bounds.push(numbers.len() as u32);
+        }
+        Self { numbers, bounds }
+    }
+
+    /// Innermost first, and never empty.
+    #[inline]
+    pub fn at(&self, location: u32) -> &[u32] {
+        let at = location as usize;
+        &self.numbers[self.bounds[at] as usize..self.bounds[at + 1] as usize]
     }
 
     /// Leaf first.
     pub fn path(&self, sample: &Sample) -> impl DoubleEndedIterator<Item = u32> {
-        let stack = sample.stack.iter();
-        stack.flat_map(|&at| &self.0[at as usize]).copied()
+        sample.stack.iter().flat_map(|&at| self.at(at)).copied()
+    }
+
+    /// Makes `path` that of `sample`.
+    pub fn spell(&self, sample: &Sample, path: &mut Vec<u32>) {
+        path.clear();
+        self.path(sample).for_each(|number| path.push(number));
     }
 }
 

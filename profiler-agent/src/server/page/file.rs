@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::io::{self, Write};
 
 use profiler_store::query::{CallTree, Measure, Shape, Side};
-use profiler_store::{Budget, Profile, QueryError, Selection, Snapshot, Weight};
+use profiler_store::{Budget, Profile, QueryError, Saved, Selection, Weight};
 use serde::Serialize;
 
 use super::document::Document;
@@ -35,14 +35,14 @@ struct Times {
 
 /// Every stack and label of `profile`, and a timeline if its samples have times.
 pub fn write_profile(profile: &Profile, out: &mut dyn Write) -> io::Result<()> {
-    let snapshot = Snapshot::of(profile, profile.start_unix_nanos..profile.end_unix_nanos());
+    let saved = Saved::new(profile, profile.start_unix_nanos..profile.end_unix_nanos());
     let timed = Some(profile).filter(|profile| !profile.ticks.is_empty());
     let all = Selection {
         profile_type: profile.profile_type.name().into(),
         ..Selection::default()
     };
     write(
-        Contents::query(&[(&snapshot, &all)], Measure::Amount, timed),
+        Contents::query(&[(&saved, &all)], Measure::Amount, timed),
         out,
     )
 }

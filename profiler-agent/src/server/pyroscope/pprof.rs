@@ -9,7 +9,7 @@ use tonic::Status;
 
 use super::google;
 use super::request::{StacksRequest, Target, max_nodes};
-use super::tree::{OTHER, Tree};
+use super::tree::{OTHER, Tree, threshold};
 use super::types::GoPgo;
 use crate::answer::{Context, failed};
 
@@ -105,20 +105,20 @@ fn cut_for_compiler(profile: &mut Profile, pgo: GoPgo) {
 
 /// Each stack ends in [`OTHER`] where it leaves the `max_nodes` heaviest nodes.
 fn pruned(mut profile: Profile, max_nodes: usize, context: &Context) -> Result<Profile, Status> {
-    let mut tree = Tree::new(0);
+    let mut tree = Tree::default();
     let mut leaves = Vec::new();
     for Sample { stack, weight, .. } in &profile.samples {
-        let leaf = (stack.iter().rev()).fold(0, |parent, &at| tree.child(parent, at));
-        tree.nodes[leaf].own[0] += weight.nanos as i64;
+        let leaf = tree.descend(0, stack.iter().rev().copied());
+        tree.weights[leaf].add_to_side(0, weight.nanos as i64);
         leaves.push(leaf);
         context.budget.check(tree.bytes()).map_err(failed)?;
     }
     tree.sum();
-    let threshold = tree.threshold(max_nodes);
+    let threshold = threshold(&tree, max_nodes);
     for (sample, mut at) in profile.samples.iter_mut().zip(leaves) {
         let mut cut = 0;
-        while at != 0 && tree.nodes[at].size() < threshold {
-            (at, cut) = (tree.nodes[at].parent, cut + 1);
+        while at != 0 && tree.weights[at].size() < threshold {
+            (at, cut) = (tree.parent(at), cut + 1);
         }
         if cut > 0 {
             sample.stack.splice(..cut, [profile.locations.len() as u32]);

@@ -3,18 +3,20 @@
 use std::sync::Arc;
 
 use foldhash::HashMap;
-use profiler_store::query::FlameGraph;
+use profiler_store::Call;
 use tonic::Status;
 
 use super::pprof;
 use super::querier::{self, ProfileFormat};
 use super::request::{StacksRequest, Target, max_drawn_nodes};
-use super::tree::{Node, OTHER, Tree};
+use super::tree::{OTHER, Tree, Values, threshold, threshold_for_keys};
 use crate::answer::{Context, failed, invalid};
 
 pub const ROOT: &str = "total";
 /// Grafana numbers names with 16 bits, and past that would show the wrong ones.
 const MAX_NAMES: usize = 65_000;
+/// What a name takes while a tree is made.
+const NAME_BYTES: usize = 200;
 
 pub fn merge(
     request: StacksRequest,
@@ -66,79 +68,99 @@ pub fn diff(
 
 /// The nodes that are shown, from the root. None of the others is without width.
 struct Drawing {
-    nodes: Vec<Node<Arc<str>>>,
+    nodes: Vec<Node>,
     /// Of each node: by name, and [`OTHER`] last.
     children: Vec<Vec<usize>>,
 }
 
+/// With values for each side.
+struct Node {
+    key: Arc<str>,
+    own: [i64; 2],
+    total: [i64; 2],
+}
+
 impl Drawing {
     fn query(sides: &[&StacksRequest], context: &Context) -> Result<Self, Status> {
-        let (mut tree, mut max_nodes) = (Tree::new(ROOT.into()), 0);
+        let (mut tree, mut max_nodes) = (Tree::default(), 0);
+        let mut names = vec![Arc::<str>::from(ROOT)];
+        let mut keys = HashMap::from_iter([(names[0].clone(), 0)]);
         for (side, request) in sides.iter().enumerate() {
             max_nodes = max_drawn_nodes(request)?.max(max_nodes);
             let Some(Target { view, selection }) = Target::of(request, context)? else {
                 continue;
             };
-            let graph = FlameGraph::query(context.source, &selection, context.budget);
-            let (graph, _) = graph.map_err(failed)?;
-            let mut merged = Vec::with_capacity(graph.node_count());
-            for (caller, weight) in graph.nodes() {
-                let at = caller.map_or(0, |(parent, call)| {
-                    tree.child(merged[parent], call.name.clone())
+            let read = (context.source).samples(&selection, context.budget, &mut |batch| {
+                let key = |call: Call| {
+                    *keys.entry(call.name).or_insert_with_key(|name| {
+                        names.push(name.clone());
+                        names.len() as u32 - 1
+                    })
+                };
+                tree.add_stacks(batch, key, |own, weight| {
+                    own.add_to_side(side, view.value(weight))
                 });
-                tree.nodes[at].own[side] += view.value(weight);
-                merged.push(at);
-                if merged.len() % 4096 == 0 {
-                    context.budget.check(tree.bytes()).map_err(failed)?;
-                }
-            }
+                context
+                    .budget
+                    .check(tree.bytes() + names.len() * NAME_BYTES)
+            });
+            read.map_err(failed)?;
         }
         tree.sum();
-        let threshold = (tree.threshold(max_nodes)).max(tree.threshold_for_keys(MAX_NAMES));
-        Ok(Self::new(&tree.nodes, threshold))
+        let for_names = threshold_for_keys(&tree, names.len(), MAX_NAMES);
+        Ok(Self::new(
+            &tree,
+            &names,
+            threshold(&tree, max_nodes).max(for_names),
+        ))
     }
 
-    fn new(all: &[Node<Arc<str>>], threshold: i64) -> Self {
-        let (mut nodes, mut children) = (vec![all[0].clone()], vec![Vec::new()]);
-        let mut folded = vec![[0; 2]];
-        let mut places = vec![Some(0)];
-        for node in &all[1..] {
-            let mut place = None;
-            match places[node.parent] {
-                Some(parent) if node.size() >= threshold => {
-                    place = Some(nodes.len());
-                    children[parent].push(nodes.len());
-                    nodes.push(Node {
-                        parent,
-                        ..node.clone()
-                    });
-                    children.push(Vec::new());
-                    folded.push([0; 2]);
-                }
-                Some(parent) => (0..2).for_each(|side| folded[parent][side] += node.total[side]),
-                None => {}
+    fn new(tree: &Tree, names: &[Arc<str>], threshold: i64) -> Self {
+        let node = |key: &Arc<str>, total| Node {
+            key: key.clone(),
+            own: total,
+            total,
+        };
+        let mut nodes = vec![node(&names[0], tree.weights[0].0)];
+        let (mut children, mut folded) = (vec![Vec::new()], vec![Values::default()]);
+        let mut places = vec![Some(0_u32)];
+        for (at, &total) in tree.weights.iter().enumerate().skip(1) {
+            let parent = places[tree.parent(at)].map(|place| place as usize);
+            places.push(None);
+            let Some(parent) = parent else { continue };
+            for (own, below) in nodes[parent].own.iter_mut().zip(total.0) {
+                *own = own.saturating_sub(below).max(0);
             }
-            places.push(place);
+            if total.size() < threshold {
+                folded[parent] += total;
+                continue;
+            }
+            places[at] = Some(nodes.len() as u32);
+            children[parent].push(nodes.len());
+            nodes.push(node(&names[tree.key(at) as usize], total.0));
+            children.push(Vec::new());
+            folded.push(Values::default());
         }
+        let other = OTHER.into();
         for (parent, total) in folded.into_iter().enumerate() {
             children[parent].sort_unstable_by_key(|&child| &nodes[child].key);
-            if total != [0; 2] {
+            if total != Values::default() {
                 children[parent].push(nodes.len());
                 children.push(Vec::new());
-                nodes.push(Node {
-                    key: OTHER.into(),
-                    parent,
-                    own: total,
-                    total,
-                });
+                nodes.push(node(&other, total.0));
             }
         }
         Self { nodes, children }
     }
 
+    /// `None` without samples.
+    fn root(&self) -> Option<&Node> {
+        self.nodes.first().filter(|root| root.total != [0; 2])
+    }
+
     /// `None` without samples, since a root without width would be an error to Grafana.
     fn levels(&self, sides: usize) -> Option<querier::FlameGraph> {
-        let root = Some(&self.nodes[0]).filter(|root| root.size() > 0)?;
+        let root = self.root()?;
         let mut graph = querier::FlameGraph {
             total: root.total[0].saturating_add(root.total[1]),
             ..Default::default()
@@ -149,9 +171,7 @@ impl Drawing {
         while !level.is_empty() {
             let (mut values, mut below, mut ends) = (Vec::new(), Vec::new(), [0; 2]);
             for (at, starts) in level {
-                let Node {
-                    key, own, total, ..
-                } = &self.nodes[at];
+                let Node { key, own, total } = &self.nodes[at];
                 for side in 0..sides {
                     values.extend([starts[side] - ends[side], total[side], own[side]]);
                     ends[side] = starts[side] + total[side];
@@ -177,7 +197,7 @@ impl Drawing {
     fn walk(&self) -> Vec<u8> {
         use prost::encoding::encode_varint;
         let mut bytes = Vec::new();
-        let mut pending = Vec::from_iter((self.nodes[0].size() > 0).then_some(0));
+        let mut pending = Vec::from_iter(self.root().map(|_| 0));
         while let Some(at) = pending.pop() {
             let name = if at == 0 { "" } else { &self.nodes[at].key };
             encode_varint(name.len() as u64, &mut bytes);

@@ -1,90 +1,53 @@
 //! A tree of values with one or two sides, and Pyroscope's rule for making it smaller.
 
 use std::cmp::Reverse;
-use std::hash::Hash;
+use std::ops::AddAssign;
 
-use foldhash::HashMap;
+use profiler_store::Trie;
 
 /// What stands for all the children of a node that were left out.
 pub const OTHER: &str = "other";
 
-/// Node 0 is the root. A node comes after its parent, and no two siblings have the same key.
-pub struct Tree<K> {
-    pub nodes: Vec<Node<K>>,
-    children: HashMap<(usize, K), usize>,
-}
+pub type Tree = Trie<Values>;
 
-#[derive(Clone)]
-pub struct Node<K> {
-    pub key: K,
-    pub parent: usize,
-    pub own: [i64; 2],
-    /// Set by [`Tree::sum`].
-    pub total: [i64; 2],
-}
+/// One for each side.
+#[derive(Clone, Copy, Default, PartialEq)]
+pub struct Values(pub [i64; 2]);
 
-impl<K> Node<K> {
+impl Values {
     /// Either side keeps a node.
-    pub fn size(&self) -> i64 {
-        self.total[0].max(self.total[1])
+    pub fn size(self) -> i64 {
+        self.0[0].max(self.0[1])
+    }
+
+    pub fn add_to_side(&mut self, side: usize, value: i64) {
+        self.0[side] = self.0[side].saturating_add(value);
     }
 }
 
-impl<K: Clone + Eq + Hash> Tree<K> {
-    pub fn new(key: K) -> Self {
-        let mut tree = Self {
-            nodes: Vec::new(),
-            children: HashMap::default(),
-        };
-        tree.child(usize::MAX, key);
-        tree
+impl AddAssign for Values {
+    fn add_assign(&mut self, other: Self) {
+        (0..2).for_each(|side| self.add_to_side(side, other.0[side]));
     }
+}
 
-    /// Finds or adds a node.
-    pub fn child(&mut self, parent: usize, key: K) -> usize {
-        let entry = self.children.entry((parent, key.clone()));
-        *entry.or_insert_with(|| {
-            self.nodes.push(Node {
-                key,
-                parent,
-                own: [0; 2],
-                total: [0; 2],
-            });
-            self.nodes.len() - 1
-        })
-    }
+/// The size below which the nodes of a summed tree are left out. Those that tie with the last of
+/// `max_nodes` stay.
+pub fn threshold(tree: &Tree, max_nodes: usize) -> i64 {
+    nth_largest(tree.weights[1..].iter().map(|node| node.size()), max_nodes).max(1)
+}
 
-    pub fn bytes(&self) -> usize {
-        size_of_val(&self.nodes[..]) + self.children.capacity() * size_of::<(usize, K, usize)>()
+/// The least threshold that leaves at most `max_keys` of the `keys` that there are.
+pub fn threshold_for_keys(tree: &Tree, keys: usize, max_keys: usize) -> i64 {
+    if keys <= max_keys {
+        return 1;
     }
-
-    pub fn sum(&mut self) {
-        self.nodes.iter_mut().for_each(|node| node.total = node.own);
-        for at in (1..self.nodes.len()).rev() {
-            let Node { parent, total, .. } = self.nodes[at];
-            for (sum, more) in self.nodes[parent].total.iter_mut().zip(total) {
-                *sum = sum.saturating_add(more);
-            }
-        }
+    let mut largest = vec![0; keys];
+    for (at, node) in tree.weights.iter().enumerate() {
+        let size = &mut largest[tree.key(at) as usize];
+        *size = node.size().max(*size);
     }
-
-    /// The size below which nodes are left out. Those that tie with the last of `max_nodes` stay.
-    pub fn threshold(&self, max_nodes: usize) -> i64 {
-        nth_largest(self.nodes[1..].iter().map(Node::size), max_nodes).max(1)
-    }
-
-    /// The least threshold that leaves at most `max_keys` distinct keys.
-    pub fn threshold_for_keys(&self, max_keys: usize) -> i64 {
-        if self.nodes.len() <= max_keys {
-            return 1;
-        }
-        let mut largest = HashMap::<&K, i64>::default();
-        for node in &self.nodes {
-            let size = largest.entry(&node.key).or_default();
-            *size = node.size().max(*size);
-        }
-        nth_largest(largest.into_values(), max_keys + 1).saturating_add(1)
-    }
+    nth_largest(largest.into_iter(), max_keys + 1).saturating_add(1)
 }
 
 /// Counting from 1. Zero if there are fewer.

@@ -6,13 +6,18 @@ use super::paths::Paths;
 use crate::Profile;
 
 pub(super) fn write(profile: &Profile, out: &mut dyn Write) -> io::Result<()> {
-    let Paths { steps, paths } = Paths::new(profile);
+    let Paths { steps, tree } = Paths::new(profile);
     let names: Vec<String> = steps.iter().map(|step| escape(&step.text)).collect();
-    let mut line = Vec::new();
-    for (path, weight) in &paths {
-        line.clear();
-        line.extend(path.iter().map(|&step| names[step as usize].as_str()));
-        writeln!(out, "{} {}", line.join(";"), weight.count)?;
+    // The path to the present node, and its length at each depth.
+    let (mut line, mut lengths) = (String::new(), vec![0]);
+    for (at, depth) in tree.walk(0..tree.node_count(), |step| step).skip(1) {
+        lengths.truncate(depth);
+        line.truncate(lengths[depth - 1]);
+        line.extend([";", &names[tree.key(at) as usize]]);
+        lengths.push(line.len());
+        if !tree.weights[at].is_zero() {
+            writeln!(out, "{} {}", &line[1..], tree.weights[at].count)?;
+        }
     }
     Ok(())
 }

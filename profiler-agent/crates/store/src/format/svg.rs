@@ -4,7 +4,7 @@ use std::io::{self, Write};
 
 use super::paths::{Kind, Paths};
 use super::text::heading;
-use crate::{Profile, Weight};
+use crate::{Profile, Trie, Weight};
 
 const ROW_HEIGHT: usize = 17;
 const HEADER_HEIGHT: usize = 70;
@@ -32,9 +32,9 @@ struct Bar {
 }
 
 pub(super) fn write(profile: &Profile, out: &mut dyn Write) -> io::Result<()> {
-    let Paths { steps, paths } = Paths::new(profile);
+    let Paths { steps, tree } = Paths::new(profile);
     let total = profile.total();
-    let bars = lay_out(&paths, total);
+    let bars = lay_out(tree, total);
     let rows = bars.iter().map(|bar| bar.depth + 1).max().unwrap_or(0);
     write_header(profile, HEADER_HEIGHT + (rows + 1) * ROW_HEIGHT, out)?;
     writeln!(out, r#"<g id="frames">"#)?;
@@ -97,24 +97,30 @@ fn write_header(profile: &Profile, height: usize, out: &mut dyn Write) -> io::Re
     Ok(())
 }
 
-/// Merges the common prefixes of neighbouring paths into bars.
-fn lay_out(paths: &[(Vec<u32>, Weight)], total: Weight) -> Vec<Bar> {
-    let visible = |bar: &Bar| bar.weight.share_of(total) >= MIN_SHARE;
-    let (mut closed, mut open) = (Vec::new(), Vec::<Bar>::new());
-    let mut offset = Weight::default();
-    for (path, weight) in paths {
-        let shared = open.iter().zip(path);
-        let shared = shared.take_while(|(bar, step)| bar.step == **step).count();
-        closed.extend(open.drain(shared..).filter(visible));
-        open.extend((shared..path.len()).map(|depth| Bar {
-            step: path[depth],
-            depth,
-            offset,
-            weight: Weight::default(),
-        }));
-        open.iter_mut().for_each(|bar| bar.weight += *weight);
-        offset += *weight;
+/// Below a bar comes first its own time, and then its callees in alphabetical order.
+fn lay_out(mut tree: Trie<Weight>, total: Weight) -> Vec<Bar> {
+    tree.sum();
+    let is_visible = |at: usize| tree.weights[at].share_of(total) >= MIN_SHARE;
+    let visible = (0..tree.node_count()).filter(|&at| at == 0 || is_visible(at));
+    let own = tree.own_weights(visible);
+    // A bar that is too narrow to be drawn still takes its room.
+    let placed = (1..tree.node_count()).filter(|&at| is_visible(tree.parent(at)));
+    // For each depth, where the next bar starts.
+    let (mut bars, mut offsets) = (Vec::new(), vec![Weight::default()]);
+    for (at, depth) in tree.walk(placed, |step| step).skip(1) {
+        let (depth, weight) = (depth - 1, tree.weights[at]);
+        offsets.truncate(depth + 1);
+        let offset = offsets[depth];
+        offsets[depth] += weight;
+        if is_visible(at) {
+            offsets.push(offset + own[&at]);
+            bars.push(Bar {
+                step: tree.key(at),
+                depth,
+                offset,
+                weight,
+            });
+        }
     }
-    closed.extend(open.into_iter().filter(visible));
-    closed
+    bars
 }

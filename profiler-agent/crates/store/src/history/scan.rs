@@ -7,7 +7,6 @@ use std::sync::Arc;
 use super::dictionary::{Code, Keys};
 use super::part::{Part, Slot};
 use super::rows::EntryRow;
-use crate::format::truncation_reason;
 use crate::selection::align;
 use crate::{Budget, Coverage, Labels, QueryError, Selection, StackFilter, Step, Weight};
 
@@ -68,7 +67,7 @@ impl<'a> Scan<'a> {
             let wanted = keys.entries.iter().zip(&selected).filter(|(_, is)| **is);
             let code = code.insert(part.code(wanted.map(|(entry, _)| entry))?);
             let marks = mark_stacks(code, &selection.filter, budget)?;
-            let has_root = match_root(code, &selection.filter.root);
+            let has_root = match_root(code, &selection.filter);
             for (entry, selected) in keys.entries.iter().zip(&mut selected) {
                 *selected = *selected
                     && selection.filter.keeps(marks[entry.stack as usize])
@@ -181,10 +180,9 @@ fn mark_stacks(code: &Code, filter: &StackFilter, budget: &Budget) -> Result<Vec
     Ok(of_stacks)
 }
 
-/// Tells whether an entry's stack begins with `names`, of which the first may be a truncation's.
-fn match_root(code: &Code, names: &[String]) -> impl Fn(&EntryRow) -> bool {
-    let reason = names.first().and_then(|name| truncation_reason(name));
-    let calls = &names[usize::from(reason.is_some())..];
+/// Tells whether an entry's stack begins with the filter's root.
+fn match_root(code: &Code, filter: &StackFilter) -> impl Fn(&EntryRow) -> bool {
+    let (names, (reason, calls)) = (&filter.root, filter.split_root());
     // For each stack, the names that have yet to come, or `None` after a wrong one.
     let mut left = vec![Some(calls)];
     for stack in code.stacks.iter().skip(1).take_while(|_| !names.is_empty()) {

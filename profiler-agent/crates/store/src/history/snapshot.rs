@@ -2,14 +2,10 @@
 
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
-use std::ops::Range;
 use std::sync::Arc;
 
 use foldhash::HashMap;
 
-use super::folder::HeadName;
-use super::head::Head;
-use super::index::Index;
 use super::part::Part;
 use super::rows::{EntryRow, LEVELS};
 use super::scan::{Scan, Sums};
@@ -29,40 +25,15 @@ type Result<T> = std::result::Result<T, QueryError>;
 pub struct Snapshot {
     /// Oldest first.
     parts: Vec<Part>,
-    /// Replaces the range of every selection.
-    fixed_range: Option<Range<i64>>,
 }
 
 impl Snapshot {
     pub(super) fn new(parts: Vec<Part>) -> Self {
-        Self {
-            parts,
-            fixed_range: None,
-        }
-    }
-
-    /// One profile, taken during `range`. All of it is in the range of any selection.
-    pub fn of(profile: &Profile, range: Range<i64>) -> Self {
-        let start = profile.start_unix_nanos.min(i64::MAX - 1);
-        let range = range.start.min(start)..range.end.max(start + 1);
-        let mut head = Head::default();
-        head.add(&mut Index::default(), start..range.end, profile);
-        let name = HeadName {
-            number: 0,
-            profile_type: profile.profile_type.clone(),
-        };
-        Self {
-            parts: vec![Part::Head(name, head.into())],
-            fixed_range: Some(range),
-        }
-    }
-
-    fn range(&self, selection: &Selection) -> Range<i64> {
-        (self.fixed_range.clone()).unwrap_or_else(|| selection.window_range())
+        Self { parts }
     }
 
     fn parts(&self, selection: &Selection) -> impl Iterator<Item = (usize, &Part)> {
-        let wanted = self.range(selection);
+        let wanted = selection.window_range();
         self.parts.iter().enumerate().filter(move |(_, part)| {
             let range = part.range();
             let of = part.profile_type();
@@ -81,7 +52,7 @@ impl Snapshot {
         budget: &Budget,
         mut read: impl FnMut(usize, &Scan, &mut Sums) -> Result<()>,
     ) -> Result<Coverage> {
-        let range = self.range(selection);
+        let range = selection.window_range();
         let mut types = self.profile_types()?.into_iter();
         let held = types.find(|held| held.name() == selection.profile_type);
         let mut coverage = Coverage {
@@ -155,7 +126,7 @@ impl Source for Snapshot {
     }
 
     fn held(&self, selection: &Selection) -> Result<Option<Held>> {
-        let wanted = self.range(selection);
+        let wanted = selection.window_range();
         let parts = self.parts(selection).map(|(_, part)| {
             let (range, resolution) = (part.range(), LEVELS[part.finest()].nanos);
             let end = align(wanted.end - 1, resolution).saturating_add(resolution);

@@ -56,8 +56,7 @@ impl Neighbours {
             let wanted: Vec<bool> = calls.iter().map(|call| *call.name == *function).collect();
             let is_wanted = |call: &u32| wanted[*call as usize];
             for sample in &batch.samples {
-                path.clear();
-                path.extend(numbered.path(sample));
+                numbered.spell(sample, &mut path);
                 if !path.iter().any(is_wanted) {
                     continue;
                 }

@@ -7,14 +7,13 @@ use indexmap::map::Entry;
 use serde::Deserialize;
 
 use super::diff::across_builds;
-use super::flame::missing_root;
 use super::functions::FlatTable;
 use crate::builder::NAMED_BYTES;
 use crate::intern::{Map, Set, intern};
-use crate::stacks::{Numbered, project};
+use crate::stacks::{Numbered, missing_root, project};
 use crate::{
     Budget, Call, CodeKind, Coverage, Frame, Labels, Module, Origin, Profile, QueryError,
-    Selection, Source, Weight,
+    Selection, Source, Trie, Weight,
 };
 
 /// Where the paths of a tree start, and which way they run. Pruning cuts their far ends.
@@ -44,7 +43,7 @@ pub struct TreeFunction {
     pub truncation: Option<Arc<str>>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct TreeNode {
     /// Zero at the top, and else one more than the position of an earlier node.
     pub parent: u32,
@@ -68,7 +67,10 @@ pub type Side<'a> = (&'a dyn Source, &'a Selection);
 #[derive(Debug, Default)]
 pub struct CallTree {
     functions: Map<Call, TreeFunction>,
-    nodes: Set<TreeNode>,
+    /// A function, and how it came to be in a stack.
+    steps: Set<(u32, Origin)>,
+    /// Its keys are steps.
+    nodes: Trie<()>,
     groups: Set<(usize, Labels)>,
     ends: Map<PathEnd, Weight>,
     name_bytes: usize,
@@ -126,28 +128,18 @@ impl CallTree {
             intern(&mut self.groups, (side, kept))
         });
         let groups: Vec<u32> = groups.collect();
-        let mut steps = Vec::new();
-        let numbered = Numbered::new(batch, |call, frame| {
-            // A rebuild that inlines a function must not make its subtree look new.
-            let origin = if self.is_diff {
-                Origin::Physical
-            } else {
-                call.origin
-            };
-            steps.push((self.function(call, frame, None), origin));
-            steps.len() as u32 - 1
-        });
-        let mut path = Vec::new();
+        let numbered = Numbered::new(batch, |call, frame| self.step(call, frame, None));
+        let (mut path, mut is_wanted) = (Vec::new(), Vec::new());
         for sample in &batch.samples {
-            path.clear();
-            path.extend(numbered.path(sample).map(|step| steps[step as usize]));
+            numbered.spell(sample, &mut path);
             if let Some(reason) = &sample.truncated {
-                let root = self.function(missing_root(reason), None, Some(reason));
-                path.push((root, Origin::Physical));
+                path.push(self.step(missing_root(reason), None, Some(reason)));
             }
             if let Shape::Callees(name) | Shape::Callers(name) = shape {
-                let is_wanted = |step: &(u32, _)| *self.functions[step.0 as usize].name == **name;
-                let Some(at) = path.iter().rposition(is_wanted) else {
+                for &(function, _) in &self.steps[is_wanted.len()..] {
+                    is_wanted.push(*self.functions[function as usize].name == **name);
+                }
+                let Some(at) = path.iter().rposition(|&step| is_wanted[step as usize]) else {
                     continue;
                 };
                 match shape {
@@ -158,14 +150,7 @@ impl CallTree {
             if matches!(shape, Shape::Down | Shape::Callees(_)) {
                 path.reverse();
             }
-            let node = path.iter().fold(0, |parent, &(function, origin)| {
-                let node = TreeNode {
-                    parent,
-                    function,
-                    origin,
-                };
-                1 + intern(&mut self.nodes, node)
-            });
+            let node = self.nodes.descend(0, path.iter().copied()) as u32;
             let end = PathEnd {
                 node,
                 group: groups[sample.labels as usize],
@@ -189,6 +174,16 @@ impl CallTree {
             call.module = Arc::new(Module { path, build_id });
         }
         call
+    }
+
+    fn step(&mut self, call: Call, frame: Option<&Frame>, reason: Option<&Arc<str>>) -> u32 {
+        // A rebuild that inlines a function must not make its subtree look new.
+        let origin = match self.is_diff {
+            true => Origin::Physical,
+            false => call.origin,
+        };
+        let function = self.function(call, frame, reason);
+        intern(&mut self.steps, (function, origin))
     }
 
     fn function(&mut self, call: Call, frame: Option<&Frame>, reason: Option<&Arc<str>>) -> u32 {
@@ -216,41 +211,41 @@ impl CallTree {
 
     fn bytes(&self) -> usize {
         // An entry of an index map has a hash and a slot beside it.
-        let entries = |count: usize, size: usize| count * (size + 3 * size_of::<usize>());
-        entries(self.nodes.len(), size_of::<TreeNode>())
-            + entries(self.ends.len(), size_of::<(PathEnd, Weight)>())
+        let end_bytes = size_of::<(PathEnd, Weight)>() + 3 * size_of::<usize>();
+        self.nodes.bytes()
+            + self.ends.len() * end_bytes
             + (self.functions.len() + self.groups.len()) * NAMED_BYTES
             + self.name_bytes
     }
 
     /// Keeps the `limit` heaviest nodes, and every sample.
     pub fn prune(&mut self, limit: usize) {
-        if self.nodes.len() <= limit {
+        let count = self.nodes.node_count();
+        if count - 1 <= limit {
             return;
         }
-        let mut totals = vec![0_u64; self.nodes.len() + 1];
+        let all = std::mem::take(&mut self.nodes);
+        let mut totals = vec![0_u64; count];
         let add = |total: &mut u64, more| *total = total.saturating_add(more);
         for (end, weight) in &self.ends {
             add(&mut totals[end.node as usize], weight.nanos);
         }
-        for (at, node) in self.nodes.iter().enumerate().rev() {
-            let total = totals[at + 1];
-            add(&mut totals[node.parent as usize], total);
+        for at in (1..count).rev() {
+            let total = totals[at];
+            add(&mut totals[all.parent(at)], total);
         }
         // A parent weighs no less than its child and comes earlier, so it ranks higher.
-        let rank = |at: usize| (Reverse(totals[at + 1]), at);
-        let mut ranks: Vec<_> = (0..self.nodes.len()).map(rank).collect();
-        let first_pruned = *ranks.select_nth_unstable(limit).1;
+        let rank = |at: usize| (Reverse(totals[at]), at);
+        let first_pruned = *Vec::from_iter((1..count).map(rank))
+            .select_nth_unstable(limit)
+            .1;
 
         // Each node's new number or, if it is pruned, that of its nearest kept ancestor.
         let mut moved = vec![(0, false)];
-        for (at, node) in std::mem::take(&mut self.nodes).into_iter().enumerate() {
-            let (parent, _) = moved[node.parent as usize];
+        for at in 1..count {
+            let (parent, _) = moved[all.parent(at)];
             moved.push(match rank(at) < first_pruned {
-                true => (
-                    1 + intern(&mut self.nodes, TreeNode { parent, ..node }),
-                    false,
-                ),
+                true => (self.nodes.child(parent as usize, all.key(at)) as u32, false),
                 false => (parent, true),
             });
         }
@@ -281,8 +276,15 @@ impl CallTree {
         self.functions.values()
     }
 
-    pub fn nodes(&self) -> impl Iterator<Item = &TreeNode> {
-        self.nodes.iter()
+    pub fn nodes(&self) -> impl Iterator<Item = TreeNode> {
+        (1..self.nodes.node_count()).map(|at| {
+            let (function, origin) = self.steps[self.nodes.key(at) as usize];
+            TreeNode {
+                parent: self.nodes.parent(at) as u32,
+                function,
+                origin,
+            }
+        })
     }
 
     /// The side and the labels of each.

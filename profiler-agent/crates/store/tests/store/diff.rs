@@ -2,12 +2,12 @@
 
 use fastrand::Rng;
 use profiler_store::query::{Diff, Measure};
-use profiler_store::{Budget, Profile, Selection, Snapshot};
+use profiler_store::{Budget, Profile, Saved, Selection};
 
 use crate::profiles::parse;
 
 fn diff(before: &Profile, after: &Profile, measure: Measure) -> Diff {
-    let [before, after] = [before, after].map(|profile| Snapshot::of(profile, 0..1));
+    let [before, after] = [before, after].map(|profile| Saved::new(profile, 0..1));
     let all = Selection::default();
     Diff::query(
         [(&before, &all), (&after, &all)],

@@ -12,6 +12,7 @@ mod profiles;
 mod queries;
 mod reports;
 mod retention;
+mod saved;
 mod selector;
 mod series;
 mod stores;

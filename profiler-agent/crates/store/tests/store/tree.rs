@@ -4,15 +4,15 @@ use std::sync::Arc;
 use fastrand::Rng;
 use profiler_store::query::{CallTree, Shape};
 use profiler_store::{
-    Budget, Call, CodeKind, Module, Origin, Profile, Selection, Snapshot, Space, Weight,
+    Budget, Call, CodeKind, Module, Origin, Profile, Saved, Selection, Space, Weight,
 };
 
 use crate::profiles::{parse, random, weight};
 
 fn tree(profiles: &[&Profile], shape: Shape) -> CallTree {
-    let snapshots = Vec::from_iter(profiles.iter().map(|profile| Snapshot::of(profile, 0..1)));
+    let sources = Vec::from_iter(profiles.iter().map(|&profile| Saved::new(profile, 0..1)));
     let all = Selection::default();
-    let sides = Vec::from_iter(snapshots.iter().map(|snapshot| (snapshot as _, &all)));
+    let sides = Vec::from_iter(sources.iter().map(|saved| (saved as _, &all)));
     CallTree::query(&sides, &shape, None, &Budget::default()).unwrap()
 }
 
@@ -63,7 +63,7 @@ fn each_shape_starts_where_it_says_and_is_pruned_at_the_other_end() {
     up.prune(1);
     expect(&up, &[("g;…", 6), ("…", 1)]);
 
-    let source = Snapshot::of(&profile, 0..1);
+    let source = Saved::new(&profile, 0..1);
     let flat = down.flat((&source, &Selection::default()), &Budget::default());
     let f = down.functions().position(|function| &*function.name == "f");
     assert_eq!(flat.unwrap()[f.unwrap()], [weight(1), weight(5)]);

@@ -2,7 +2,7 @@
 
 use profiler_store::format::{Format, read_pprof};
 use profiler_store::query::{Diff, Measure, Timeline, merged_profile};
-use profiler_store::{Budget, Profile, ProfileType, Selection, Snapshot, Source, Tick, Weight};
+use profiler_store::{Budget, Profile, ProfileType, Saved, Selection, Source, Tick, Weight};
 use serde_json::{Value, json};
 
 use crate::profiles::{PERIOD_NANOS, parse};
@@ -133,7 +133,7 @@ fn wall_time_is_the_sum_where_both_parts_were_collected() {
 fn thinned_counts_are_not_taken_for_independent_samples() {
     let rise = |of: ProfileType, after: u64| {
         let [before, after] = [100_000, after]
-            .map(|count| Snapshot::of(&of_type(of.clone(), 4096, &[("app;f", count)]), 0..1));
+            .map(|count| Saved::new(of_type(of.clone(), 4096, &[("app;f", count)]), 0..1));
         let sides = [(&before as _, &all_of(&of)), (&after as _, &all_of(&of))];
         let diff = Diff::query(sides, Measure::Amount, &Budget::default());
         diff.unwrap().largest_rise

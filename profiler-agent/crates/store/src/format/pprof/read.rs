@@ -1,13 +1,14 @@
 //! From pprof, ours or anyone's, to our model.
 
 use std::borrow::Cow;
+use std::cell::OnceCell;
 use std::io::{self, Read};
 use std::sync::Arc;
 
 use flate2::read::MultiGzDecoder;
 use foldhash::HashMap;
 use prost::Message;
-use prost::encoding::{DecodeContext, decode_key, skip_field};
+use prost::encoding::{DecodeContext, decode_key, message, skip_field};
 
 use super::{KERNEL_START, ORIGIN_MARKS, implied_origin, parse_lost_comment, wire};
 use crate::format::text::truncation_reason;
@@ -63,56 +64,70 @@ pub fn read_pprof(bytes: &[u8]) -> Result<Profile> {
     let strings = std::mem::take(&mut file.strings).into_iter();
     let text =
         |text: Vec<u8>| String::from_utf8_lossy(&text[..text.len().min(MAX_TEXT_BYTES)]).into();
+    let unmapped = wire::Mapping::default();
+    let mappings = file.mappings.iter().chain([&unmapped]);
     let reader = Reader {
         strings: strings.map(text).collect(),
-        mappings: file.mappings.iter().map(|m| (m.id, m)).collect(),
+        mappings: mappings.map(|m| (m.id, (m, OnceCell::new()))).collect(),
         functions: file.functions.iter().map(|f| (f.id, f)).collect(),
     };
     let columns = reader.columns(&file)?;
 
     let mut builder = ProfileBuilder::new();
-    let mut entries = HashMap::default();
+    let (mut entries, mut reasons) = (HashMap::default(), Vec::<Arc<str>>::new());
+    entries.reserve(file.locations.len());
     for entry in &file.locations {
         let location = reader.location(entry)?;
         let reason = match &location.frames[..] {
             [frame] if entry.address == 0 => truncation_reason(&frame.function),
             _ => None,
         };
-        let frames = location.frames.len().max(1);
+        let frames = location.frames.len().max(1) as u32;
         let meaning = match reason {
-            Some(reason) => Entry::Truncation(reason.into()),
+            Some(reason) => {
+                reasons.push(reason.into());
+                Entry::Truncation(reasons.len() as u32 - 1)
+            }
             None => Entry::Location(builder.intern_location(location.into()), frames),
         };
         entries.insert(entry.id, meaning);
     }
-    each_field(&bytes, |tag, field| {
+    let (mut sample, mut label_sets) = (wire::Sample::default(), HashMap::default());
+    each_field(&bytes, |tag, mut field| {
         if tag != wire::SAMPLES {
             return Ok(());
         }
-        for sample in wire::Profile::decode(field)?.samples {
-            let (mut stack, mut truncated) = (Vec::with_capacity(sample.location_ids.len()), None);
-            let mut calls = 0;
-            for &id in &sample.location_ids {
-                match entries.get(&id).ok_or(missing("location", id))? {
-                    Entry::Location(index, frames) => {
-                        stack.push(*index);
-                        calls += frames;
-                    }
-                    Entry::Truncation(reason) => truncated = Some(Arc::clone(reason)),
+        sample.clear();
+        let (_, wire_type) = decode_key(&mut field)?;
+        message::merge(wire_type, &mut sample, &mut field, DecodeContext::default())?;
+        let (mut stack, mut truncated) = (Vec::with_capacity(sample.location_ids.len()), None);
+        let mut calls = 0;
+        for &id in &sample.location_ids {
+            match entries.get(&id).ok_or_else(|| missing("location", id))? {
+                Entry::Location(index, frames) => {
+                    stack.push(*index);
+                    calls += *frames as usize;
                 }
+                Entry::Truncation(reason) => truncated = Some(reasons[*reason as usize].clone()),
             }
-            let before = builder.bytes();
-            let labels = builder.intern_labels(reader.labels(&sample.labels)?.into());
-            builder.add_sample(Sample {
-                labels,
-                stack,
-                truncated,
-                weight: columns.weight(&sample.values)?,
-            });
-            // Whoever reads the profile spells out its inlined frames.
-            allowance.spend((builder.bytes() - before).max(calls * size_of::<u32>()))?;
         }
-        Ok(())
+        let before = builder.bytes();
+        let labels = match label_sets.get(&sample.labels) {
+            Some(&known) => known,
+            None => {
+                allowance.spend(PART_BYTES + size_of_val(&sample.labels[..]))?;
+                let new = builder.intern_labels(reader.labels(&sample.labels)?.into());
+                *label_sets.entry(sample.labels.clone()).or_insert(new)
+            }
+        };
+        builder.add_sample(Sample {
+            labels,
+            stack,
+            truncated,
+            weight: columns.weight(&sample.values)?,
+        });
+        // Whoever reads the profile spells out its inlined frames.
+        allowance.spend((builder.bytes() - before).max(calls * size_of::<u32>()))
     })?;
 
     let comments = file.comments.iter().map(|&index| reader.string(index));
@@ -194,8 +209,9 @@ fn unsigned(value: i64) -> Result<u64> {
 /// What a location's ID stands for.
 enum Entry {
     /// Its index, and its number of calls.
-    Location(u32, usize),
-    Truncation(Arc<str>),
+    Location(u32, u32),
+    /// The index of its reason.
+    Truncation(u32),
 }
 
 /// Where a sample's values hold its count and its value. One may be absent.
@@ -221,7 +237,8 @@ impl Columns {
 
 struct Reader<'a> {
     strings: Vec<Arc<str>>,
-    mappings: HashMap<u64, &'a wire::Mapping>,
+    /// Each with its module, once a location has needed that.
+    mappings: HashMap<u64, (&'a wire::Mapping, OnceCell<Arc<Module>>)>,
     functions: HashMap<u64, &'a wire::Function>,
 }
 
@@ -286,15 +303,16 @@ impl Reader<'_> {
     }
 
     fn location(&self, location: &wire::Location) -> Result<Location> {
-        let unmapped = wire::Mapping::default();
-        let mapping = match location.mapping_id {
-            0 => &unmapped,
-            id => *self.mappings.get(&id).ok_or(missing("mapping", id))?,
-        };
-        let module = Module {
-            path: (self.nonempty(mapping.filename)?).unwrap_or_else(|| "[unknown]".into()),
-            build_id: self.nonempty(mapping.build_id)?,
-        };
+        let id = location.mapping_id;
+        let (mapping, module) = self.mappings.get(&id).ok_or(missing("mapping", id))?;
+        let (path, build_id) = (
+            self.nonempty(mapping.filename)?,
+            self.nonempty(mapping.build_id)?,
+        );
+        let module = module.get_or_init(|| {
+            let path = path.unwrap_or_else(|| "[unknown]".into());
+            Module { path, build_id }.into()
+        });
         // Only a position-dependent program is loaded low, and then at its ELF addresses.
         let (space, address) = match mapping.memory_start {
             KERNEL_START.. => (Space::Kernel, 0),
@@ -306,7 +324,7 @@ impl Reader<'_> {
         };
         Ok(Location {
             space,
-            module: module.into(),
+            module: module.clone(),
             address,
             frames: self.frames(&location.lines)?,
         })

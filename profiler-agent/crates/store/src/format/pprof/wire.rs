@@ -54,7 +54,7 @@ pub struct Sample {
     pub labels: Vec<Label>,
 }
 
-#[derive(Clone, Copy, Message)]
+#[derive(Clone, Copy, PartialEq, Eq, Hash, Message)]
 pub struct Label {
     #[prost(uint64, tag = "1")]
     pub key: u64,

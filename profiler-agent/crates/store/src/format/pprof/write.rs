@@ -6,24 +6,24 @@ use std::io::{self, Write};
 use flate2::Compression;
 use flate2::write::GzEncoder;
 use prost::Message;
+use prost::encoding::message;
 
 use super::{KERNEL_START, ORIGIN_MARKS, implied_origin, lost_comment, wire};
 use crate::format::truncation_frame;
 use crate::intern::{Map, Set, intern};
 use crate::{Frame, Labels, Location, Module, Origin, Profile, Space, Weight};
 
+/// The default level takes three times as long, for a tenth fewer bytes.
+const GZIP_LEVEL: Compression = Compression::new(2);
+
 pub fn write(profile: &Profile, out: &mut dyn Write) -> io::Result<()> {
-    let mut gzip = GzEncoder::new(out, Compression::default());
+    let mut gzip = GzEncoder::new(out, GZIP_LEVEL);
     gzip.write_all(&encode_pprof(profile))?;
     gzip.finish().map(drop)
 }
 
 /// The message that a pprof file holds compressed.
 pub fn encode_pprof(profile: &Profile) -> Vec<u8> {
-    encode(profile).encode_to_vec()
-}
-
-fn encode(profile: &Profile) -> wire::Profile {
     let mut tables = Tables::default();
     tables.string("");
     let of = &profile.profile_type;
@@ -41,15 +41,16 @@ fn encode(profile: &Profile) -> wire::Profile {
     let label_sets = profile.label_sets.iter();
     let label_sets: Vec<_> = label_sets.map(|set| tables.labels(set)).collect();
 
-    let mut samples = Vec::with_capacity(profile.samples.len());
+    // Fields may come in any order, so each sample is encoded at once.
+    let (mut bytes, mut entry) = (Vec::new(), wire::Sample::default());
     for sample in &profile.samples {
         let root = (sample.truncated.as_ref()).map(|reason| tables.truncation(reason));
         let stack = sample.stack.iter().map(|&index| u64::from(index) + 1);
-        samples.push(wire::Sample {
-            location_ids: stack.chain(root).collect(),
-            values: vec![signed(sample.weight.count), signed(sample.weight.nanos)],
-            labels: label_sets[sample.labels as usize].clone(),
-        });
+        entry.clear();
+        entry.location_ids.extend(stack.chain(root));
+        (entry.values).extend([sample.weight.count, sample.weight.nanos].map(signed));
+        entry.labels.extend(&label_sets[sample.labels as usize]);
+        message::encode(wire::SAMPLES, &entry, &mut bytes);
     }
     let lost = (profile.lost != Weight::default()).then(|| lost_comment(of, profile.lost));
     let comments = lost.map(|text| tables.string(text)).into_iter().collect();
@@ -65,9 +66,9 @@ fn encode(profile: &Profile) -> wire::Profile {
         },
     );
     let strings = tables.strings.into_iter();
-    wire::Profile {
+    let rest = wire::Profile {
         sample_types: vec![count_type, value_type],
-        samples,
+        samples: Vec::new(),
         mappings: tables.mappings.into_values().collect(),
         locations: tables.locations,
         functions: functions.collect(),
@@ -77,7 +78,9 @@ fn encode(profile: &Profile) -> wire::Profile {
         period_type: Some(value_type),
         period: signed(profile.period_nanos),
         comments,
-    }
+    };
+    bytes.extend(rest.encode_to_vec());
+    bytes
 }
 
 /// The outermost location of the heaviest stack that is not the system's.
