@@ -5,7 +5,7 @@ use std::io;
 
 use profiler_fuzz::history::{self, FIXTURE};
 use profiler_fuzz::seed;
-use profiler_store::Snapshot;
+use profiler_store::Saved;
 use profiler_store::format::{Format, encode_pprof, read_pprof};
 
 fn seeds() -> [Vec<u8>; 1] {
@@ -17,7 +17,7 @@ libfuzzer_sys::fuzz_target!(init: seed(seeds), |bytes| {
         return;
     };
     let range = profile.start_unix_nanos..profile.end_unix_nanos();
-    history::read(&Snapshot::of(&profile, range));
+    history::read(&Saved::new(&profile, range));
     let format = Format::ALL[bytes.len() % Format::ALL.len()];
     let _ = format.write(&profile, &mut io::sink());
     read_pprof(&encode_pprof(&profile)).expect("we read what we write");

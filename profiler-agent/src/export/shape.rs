@@ -40,7 +40,8 @@ pub fn type_name(profile_type: &ProfileType) -> String {
     profile_type.name().replace('-', "_")
 }
 
-/// The same weights, with the samples of each series together.
+/// The same weights, with the samples of each series together. So are the stacks that begin alike,
+/// since each request must spell out all the locations that it uses.
 pub fn by_series(profile: &Profile) -> Profile {
     let mut cut = Profile {
         label_sets: profile
@@ -59,7 +60,10 @@ pub fn by_series(profile: &Profile) -> Profile {
     let mut builder = ProfileBuilder::new();
     builder.add(&cut);
     let mut merged = builder.build();
-    merged.samples.sort_by_key(|sample| sample.labels);
+    merged.samples.sort_by(|a, b| {
+        let by_stack = || a.stack.iter().rev().cmp(b.stack.iter().rev());
+        a.labels.cmp(&b.labels).then_with(by_stack)
+    });
     merged
 }
 

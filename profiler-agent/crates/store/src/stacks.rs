@@ -3,6 +3,7 @@
 use std::borrow::Cow;
 use std::cmp::Reverse;
 use std::hash::{Hash, Hasher};
+use std::ops::Range;
 use std::sync::Arc;
 
 use crate::format::truncation_frame;
@@ -183,7 +184,7 @@ pub(crate) fn missing_root(reason: &str) -> Call {
 /// A number for each call at each location of a profile.
 pub(crate) struct Numbered {
     /// End to end, since every query reads them once for each frame of each stack.
-    numbers: Vec<u32>,
+    pub numbers: Vec<u32>,
     /// Where those of each location start, and where the last ones end.
     bounds: Vec<u32>,
 }
@@ -198,16 +199,20 @@ impl Numbered {
         Self { numbers, bounds }
     }
 
-    /// Innermost first, and never empty.
+    /// The positions in [`Self::numbers`] of a location's calls, innermost first.
     #[inline]
-    pub fn at(&self, location: u32) -> &[u32] {
+    pub fn sites(&self, location: u32) -> Range<usize> {
         let at = location as usize;
-        &self.numbers[self.bounds[at] as usize..self.bounds[at + 1] as usize]
+        self.bounds[at] as usize..self.bounds[at + 1] as usize
     }
 
     /// Leaf first.
     pub fn path(&self, sample: &Sample) -> impl DoubleEndedIterator<Item = u32> {
-        sample.stack.iter().flat_map(|&at| self.at(at)).copied()
+        sample
+            .stack
+            .iter()
+            .flat_map(|&at| &self.numbers[self.sites(at)])
+            .copied()
     }
 
     /// Makes `path` that of `sample`.

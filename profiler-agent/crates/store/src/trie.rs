@@ -117,6 +117,24 @@ impl<W> Trie<W> {
         }
     }
 
+    /// The position of each node in some order that is depth first.
+    pub(crate) fn positions(&self) -> Vec<u32> {
+        let mut sizes = vec![1; self.nodes.len()];
+        for (at, node) in self.nodes.iter().enumerate().skip(1).rev() {
+            sizes[node.parent as usize] += sizes[at];
+        }
+        // A node's size makes way for the position of its next child.
+        let (mut positions, mut next) = (vec![0], sizes);
+        next[0] = 1;
+        for (at, node) in self.nodes.iter().enumerate().skip(1) {
+            let position = next[node.parent as usize];
+            next[node.parent as usize] += next[at];
+            next[at] = position + 1;
+            positions.push(position);
+        }
+        positions
+    }
+
     /// The root and the `kept` nodes, each with its depth: depth first, and siblings by their `rank`.
     /// A node is kept only with its parent.
     pub fn walk<R: Ord>(

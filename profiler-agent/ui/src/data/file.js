@@ -35,7 +35,8 @@ function testOf(filter, functions) {
 /** @param {string} packed Gzipped JSON, in base 64. */
 async function unpack(packed) {
   const text = atob(packed);
-  const bytes = new Uint8Array(text.length).map((_, at) => text.charCodeAt(at));
+  const bytes = new Uint8Array(text.length);
+  for (let at = 0; at < text.length; at++) bytes[at] = text.charCodeAt(at);
   const stream = new Blob([bytes]).stream().pipeThrough(new DecompressionStream("gzip"));
   return /** @type {WireFile} */ (await new Response(stream).json());
 }

@@ -11,12 +11,14 @@ use anyhow::{Context, Result, ensure};
 use fs_err as fs;
 use nix::time::clock_getcpuclockid;
 use nix::unistd::Pid;
+use serde_json::Value;
 use tempfile::TempDir;
 
 use super::clock::{millis, time};
 use super::inputs::Inputs;
 use crate::bench::workloads::free_port;
 use crate::command::{Background, CommandExt};
+use crate::paths;
 
 const PATIENCE: Duration = Duration::from_secs(120);
 
@@ -117,10 +119,21 @@ impl Agent {
         curl
     }
 
+    pub fn post(&self, path: &str, request: &Value) -> Command {
+        let mut curl = self.curl(path);
+        curl.args(["--json", &request.to_string()]);
+        curl
+    }
+
     /// A call over gRPC, whose `request` is in JSON.
     pub fn grpcurl(&self, method: &str, request: &str) -> Command {
         let mut grpcurl = Command::new("grpcurl");
         grpcurl.args(["-plaintext", "-max-msg-sz", "1000000000", "-d", request]);
+        if method.starts_with("querier.") {
+            // Reflection does not serve these.
+            grpcurl.args(["-proto", "pyroscope/querier.proto", "-allow-unknown-fields"]);
+            grpcurl.current_dir(paths::root().join("profiler-agent/proto"));
+        }
         grpcurl.args(self.authorization());
         grpcurl.args([&self.address, method]);
         grpcurl

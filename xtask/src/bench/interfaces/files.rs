@@ -73,13 +73,13 @@ pub fn measure(inputs: &Inputs, filter: &Filter) -> Result<()> {
     table.medians("The Firefox format, without reading", files, |file| {
         Ok(Figures::of(&mut inputs.replay("firefox", file))?.milliseconds("firefox"))
     })?;
-    table.row("A saved page's first paint, wall", || {
-        first_paint(&each(files()?, |file| {
+    first_paint(&mut table, "A saved page", || {
+        each(files()?, |file| {
             let page = (inputs.scratch.path()).join(file.file_name().unwrap_or_default());
             let page = page.with_extension("html");
             time(inputs.profiler("report -o").args([&page, file]))?;
             Ok(format!("file://{}", page.display()))
-        })?)
+        })
     })
 }
 

@@ -31,6 +31,10 @@ struct Served {
 }
 
 impl Served {
+    fn millis(&self) -> [u64; 2] {
+        [self.range.start, self.range.end].map(|seconds| 1000 * seconds)
+    }
+
     /// What is compared.
     fn halves(&self) -> [Range<u64>; 2] {
         let Range { start, end } = self.range;
@@ -128,7 +132,7 @@ pub fn measure(inputs: &Inputs, filter: &Filter) -> Result<()> {
     };
     let agents = OnceCell::new();
     let all = || once(&agents, || each(&inputs.seconds, serve));
-    table.row("`agent`, until it answers", || {
+    table.row("`agent`, from its start after a kill", || {
         each(all()?, |served| served.agent.cpu())
     })?;
     for words in COMMANDS {
@@ -155,11 +159,14 @@ pub fn measure(inputs: &Inputs, filter: &Filter) -> Result<()> {
     }
     for (name, request) in GRAFANA_CALLS {
         ask(&format!("Grafana: {name}"), &|s| {
-            let mut curl = (s.agent).curl(&format!("/querier.v1.QuerierService/{}", method(name)));
-            curl.args(["--json", &request(s).to_string()]);
-            curl
+            let method = format!("querier.v1.QuerierService/{}", method(name));
+            s.agent.grpcurl(&method, &request(s).to_string())
         })?;
     }
+    ask("Grafana: SelectMergeStacktraces in JSON", &|s| {
+        let path = "/querier.v1.QuerierService/SelectMergeStacktraces";
+        s.agent.post(path, &grafana(&s.range, json!({})))
+    })?;
     ask("Grafana: `render`", &|s| {
         let all = rendered(["query", "from", "until"], &s.range);
         s.agent.curl(&format!("/pyroscope/render?{all}"))
@@ -171,13 +178,20 @@ pub fn measure(inputs: &Inputs, filter: &Filter) -> Result<()> {
         (s.agent).curl(&format!("/pyroscope/render-diff?{left}&{right}"))
     })?;
 
-    table.row("The served page's first paint, wall", || {
-        first_paint(&each(all()?, |Served { agent, range }| {
-            let Agent { address, token, .. } = agent;
-            let [start, end] = [range.start, range.end].map(|seconds| 1000 * seconds);
+    ask("The page's stacks", &|s| {
+        let [start, end] = s.millis();
+        let choice = json!({
+            "type": "cpu", "start": start, "end": end, "selector": "", "focus": "", "ignore": "",
+        });
+        let request = json!({"choice": choice, "by": "service_name", "shape": {"kind": "down"}});
+        s.agent.post("/page/stacks", &request)
+    })?;
+    first_paint(&mut table, "The served page", || {
+        each(all()?, |served| {
+            let (Agent { address, token, .. }, [start, end]) = (&served.agent, served.millis());
             Ok(format!(
                 "http://{address}/#token={token}&range={start}-{end}"
             ))
-        })?)
+        })
     })
 }

@@ -14,7 +14,7 @@ use crate::bench::workloads::free_port;
 use crate::command::CommandExt;
 use crate::paths;
 
-const SERVICES: Sizes<u64> = [1, 20, 200];
+const SERVICES: Sizes<u64> = [2, 20, 200];
 const CALLS: Sizes<u64> = [100, 10_000, 100_000];
 /// Enough for a service to earn its series in the moment for which it runs.
 const SERVICE_FLAGS: &str = "--frequency 4999";
@@ -47,7 +47,8 @@ fn exporters(inputs: &Inputs, filter: &Filter) -> Result<()> {
 fn exported(agent: &Agent) -> Result<f64> {
     eventually("the export", || {
         let metrics = agent.curl("/metrics").read()?;
-        let is_zero = |name: &str| metrics.contains(&format!("\nprofiler_export_{name} 0\n"));
+        let is_zero =
+            |name: &str| (metrics.lines()).any(|line| line == format!("profiler_export_{name} 0"));
         Ok(!is_zero("sent_samples_total") && is_zero("lag_seconds"))
     })?;
     agent.thread_cpu("export")

@@ -1,13 +1,26 @@
 //! The page in Chromium.
 
+use std::cell::OnceCell;
+
 use anyhow::Result;
 
+use super::inputs::once;
 use super::node;
-use super::table::{Sizes, each};
+use super::table::{Sizes, Table};
 use crate::bench::store::Figures;
 
-/// For each address, the wall time in milliseconds until its flame graph and table are drawn.
-pub fn first_paint(addresses: &Sizes<String>) -> Result<Sizes<f64>> {
-    let times = Figures::of(node("paint.mjs").args(addresses))?;
-    each(&["0", "1", "2"], |number| Ok(times.get(number)))
+/// The times until the flame graph and the table at each of the `addresses` are drawn.
+pub fn first_paint(
+    table: &mut Table,
+    page: &str,
+    addresses: impl Fn() -> Result<Sizes<String>>,
+) -> Result<()> {
+    let times = OnceCell::new();
+    for (clock, title) in [("wall", "wall"), ("thread", "its main thread")] {
+        table.row(&format!("{page}'s first paint, {title}"), || {
+            let times = once(&times, || Figures::of(node("paint.mjs").args(addresses()?)))?;
+            Ok([0, 1, 2].map(|number| times.get(&format!("{clock}_{number}"))))
+        })?;
+    }
+    Ok(())
 }

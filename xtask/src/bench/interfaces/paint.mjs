@@ -1,5 +1,5 @@
-// Opens each address that it is given, and prints its position and the milliseconds until all of
-// the page is drawn: the median of three loads, or one if that takes long.
+// Opens each address that it is given, and prints the milliseconds until all of the page is drawn, by
+// the wall's clock and by that of its main thread: the median of three loads, or one that is long.
 
 import { execFileSync } from "node:child_process";
 import { createRequire } from "node:module";
@@ -30,18 +30,24 @@ async function whenDrawn() {
   return performance.now();
 }
 
-/** @type {(address: string) => Promise<number>} */
+/** @type {(address: string) => Promise<{wall: number, thread: number}>} */
 async function load(address) {
   const page = await browser.newPage({ viewport: { width: 1400, height: 900 } });
+  const tools = await page.context().newCDPSession(page);
+  await tools.send("Performance.enable");
   await page.goto(address, { timeout: 120_000 });
-  const millis = await page.evaluate(whenDrawn);
+  const wall = await page.evaluate(whenDrawn);
+  const { metrics } = await tools.send("Performance.getMetrics");
   await page.close();
-  return millis;
+  return { wall, thread: 1000 * metrics.find(({ name }) => name === "ThreadTime").value };
 }
 
 for (const [number, address] of argv.slice(2).entries()) {
-  const times = [await load(address)];
-  while (times.length < ROUNDS && times[0] < LONG_MILLIS) times.push(await load(address));
-  console.log(number, times.sort((a, b) => a - b)[times.length >> 1]);
+  const loads = [await load(address)];
+  while (loads.length < ROUNDS && loads[0].wall < LONG_MILLIS) loads.push(await load(address));
+  for (const clock of ["wall", "thread"]) {
+    const times = loads.map((one) => one[clock]).sort((a, b) => a - b);
+    console.log(`${clock}_${number}`, times[times.length >> 1]);
+  }
 }
 await browser.close();

@@ -9,7 +9,7 @@ use std::io::{self, Write};
 use std::sync::Arc;
 
 use super::{printable, truncation_frame};
-use crate::intern::{Map, Set, intern};
+use crate::intern::{ByCall, Map, Set, intern};
 use crate::stacks::calls_at;
 use crate::{Profile, ProfileType, Weight, label};
 
@@ -84,7 +84,7 @@ pub(super) fn write(profile: &Profile, out: &mut dyn Write) -> io::Result<()> {
     let functions = Vec::from_iter(tables.sites.iter().map(|site| site.function));
     let mut last_seen_in = vec![usize::MAX; 2 * tables.functions.len()];
     // By the caller's level and site, and the callee's level.
-    let mut costs = foldhash::HashMap::<(u32, u32, u32), Weight>::default();
+    let mut costs = ByCall::<(u32, u32, u32), Weight>::new(functions.len());
     for (number, sample) in profile.samples.iter().enumerate() {
         let process = processes[sample.labels as usize];
         let mut caller = (2 * functions[process as usize], process);
@@ -92,22 +92,22 @@ pub(super) fn write(profile: &Profile, out: &mut dyn Write) -> io::Result<()> {
         let sites = stack.flat_map(|&at| by_location[at as usize].iter().rev());
         let root = sample.truncated.as_ref().map(|reason| &truncations[reason]);
         let mut last_call = None;
-        for &site in root.into_iter().chain(sites) {
+        root.into_iter().chain(sites).for_each(|&site| {
             let mut level = 2 * functions[site as usize];
             level += u32::from(!is_traced && last_seen_in[level as usize] == number);
             let call = *last_call.insert((caller.0, caller.1, level));
             if std::mem::replace(&mut last_seen_in[level as usize], number) != number {
-                *costs.entry(call).or_default() += sample.weight;
+                *costs.entry(caller.1, call, Weight::default) += sample.weight;
             }
             caller = (level, site);
-        }
+        });
         if let Some(call) = last_call.filter(|_| is_traced) {
-            costs.entry(call).or_default();
+            costs.entry(call.1, call, Weight::default);
             *calls.entry(call).or_default() += sample.weight.count;
         }
-        *costs.entry((caller.0, caller.1, NO_CALLEE)).or_default() += sample.weight;
+        *costs.entry(caller.1, (caller.0, caller.1, NO_CALLEE), Weight::default) += sample.weight;
     }
-    let mut costs = Vec::from_iter(costs);
+    let mut costs = Vec::from_iter(costs.entries);
     costs.sort_unstable_by_key(|&(key, _)| key);
 
     let total = profile.total();

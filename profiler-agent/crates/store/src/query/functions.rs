@@ -189,19 +189,22 @@ impl FlatTable {
         // Apart from the rows, so that the loop over every frame stays within the cache.
         let mut totals = vec![(usize::MAX, Weight::default()); self.rows.len()];
         for (number, sample) in profile.samples.iter().enumerate() {
-            let path = || numbered.path(sample).map(|row| row as usize);
-            if let Some(leaf) = path().next() {
-                self.rows[leaf].self_weight += sample.weight;
-            }
-            if let Some(own) = path().find(|&row| self.kinds[row] == CodeKind::Own) {
-                self.rows[own].own_weight += sample.weight;
-            }
-            path().for_each(|row| {
-                let (last_seen_in, total) = &mut totals[row];
+            let mut own = None;
+            numbered.path(sample).for_each(|row| {
+                let (last_seen_in, total) = &mut totals[row as usize];
                 if std::mem::replace(last_seen_in, number) != number {
                     *total += sample.weight;
                 }
+                if own.is_none() && self.kinds[row as usize] == CodeKind::Own {
+                    own = Some(row);
+                }
             });
+            if let Some(leaf) = numbered.path(sample).next() {
+                self.rows[leaf as usize].self_weight += sample.weight;
+            }
+            if let Some(own) = own {
+                self.rows[own as usize].own_weight += sample.weight;
+            }
         }
         for (row, (_, total)) in self.rows.values_mut().zip(totals) {
             row.total_weight += total;

@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 
 use super::HotFunction;
 use super::functions::{FlatTable, Grouping};
-use crate::intern::Map;
+use crate::intern::ByCall;
 use crate::{CodeKind, Profile, Weight};
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -104,26 +104,29 @@ impl CallGraph {
         });
         let mut functions: Vec<_> = functions.collect();
 
-        let mut arcs = Map::<(u32, u32), (usize, CallArc)>::default();
+        let mut arcs = ByCall::<(u32, u32), (usize, CallArc)>::new(numbered.numbers.len());
         // For each function: the last sample that had it, and its first and last depth there.
         let mut seen = vec![(usize::MAX, 0, 0); functions.len()];
-        let mut path: Vec<(usize, u32)> = Vec::new();
+        // Of the functions that are kept: the depth, the function and the site.
+        let mut path: Vec<(usize, u32, u32)> = Vec::new();
         for (number, sample) in profile.samples.iter().enumerate() {
             path.clear();
             let mut leaf = None;
-            for (depth, row) in numbered.path(sample).rev().enumerate() {
-                leaf = numbers[row as usize];
-                let Some(function) = leaf else { continue };
-                path.push((depth, function));
+            let sites = sample.stack.iter().flat_map(|&at| numbered.sites(at));
+            sites.rev().enumerate().for_each(|(depth, site)| {
+                leaf = numbers[numbered.numbers[site] as usize];
+                let Some(function) = leaf else { return };
+                path.push((depth, function, site as u32));
                 let (seen_in, first, last) = &mut seen[function as usize];
                 *last = depth;
                 match std::mem::replace(seen_in, number) == number {
                     true => functions[function as usize].is_recursive = true,
                     false => *first = depth,
                 }
-            }
-            for &[(above, caller), (depth, callee)] in path.array_windows() {
-                let (seen_in, arc) = arcs.entry((caller, callee)).or_insert_with(|| {
+            });
+            let last_depth = path.last().filter(|_| leaf.is_some()).map(|last| last.0);
+            for &[(above, caller, site), (depth, callee, _)] in path.array_windows() {
+                let (seen_in, arc) = arcs.entry(site, (caller, callee), || {
                     let arc = CallArc {
                         caller: caller as usize,
                         callee: callee as usize,
@@ -136,7 +139,7 @@ impl CallGraph {
                     arc.weight += sample.weight;
                 }
                 arc.is_indirect &= depth > above + 1;
-                if leaf.is_some() && depth == above + 1 && path.last() == Some(&(depth, callee)) {
+                if depth == above + 1 && last_depth == Some(depth) {
                     arc.last_count += sample.weight.count;
                 }
                 if seen[arc.callee].1 == depth {
@@ -147,7 +150,7 @@ impl CallGraph {
                 }
             }
         }
-        let mut arcs = Vec::from_iter(arcs.into_values().map(|(_, arc)| arc));
+        let mut arcs = Vec::from_iter(arcs.entries.into_values().map(|(_, arc)| arc));
         arcs.sort_unstable_by_key(|arc| (Reverse(arc.weight.nanos), arc.caller, arc.callee));
         Self {
             functions,

@@ -100,6 +100,9 @@ impl CallTree {
             })?;
             tree.coverage.push(coverage);
         }
+        // A viewer reads together the paths that begin alike, which is far quicker if they adjoin.
+        let positions = tree.nodes.positions();
+        (tree.ends).sort_by_cached_key(|end, _| (end.group, positions[end.node as usize]));
         Ok(tree)
     }
 

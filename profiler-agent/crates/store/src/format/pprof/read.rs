@@ -8,7 +8,9 @@ use std::sync::Arc;
 use flate2::read::MultiGzDecoder;
 use foldhash::HashMap;
 use prost::Message;
-use prost::encoding::{DecodeContext, decode_key, message, skip_field};
+use prost::encoding::{
+    DecodeContext, WireType, check_wire_type, decode_key, decode_varint, skip_field,
+};
 
 use super::{KERNEL_START, ORIGIN_MARKS, implied_origin, parse_lost_comment, wire};
 use crate::format::text::truncation_reason;
@@ -92,14 +94,24 @@ pub fn read_pprof(bytes: &[u8]) -> Result<Profile> {
         };
         entries.insert(entry.id, meaning);
     }
-    let (mut sample, mut label_sets) = (wire::Sample::default(), HashMap::default());
+    // Many samples have the same labels, which are known by their encoding.
+    let (mut labels, mut label_sets) = (Vec::new(), HashMap::default());
+    let mut sample = wire::Sample::default();
     each_field(&bytes, |tag, mut field| {
         if tag != wire::SAMPLES {
             return Ok(());
         }
         sample.clear();
-        let (_, wire_type) = decode_key(&mut field)?;
-        message::merge(wire_type, &mut sample, &mut field, DecodeContext::default())?;
+        labels.clear();
+        check_wire_type(WireType::LengthDelimited, decode_key(&mut field)?.1)?;
+        decode_varint(&mut field)?;
+        each_field(field, |tag, part| {
+            match tag {
+                wire::LABELS => labels.extend_from_slice(part),
+                _ => sample.merge(part)?,
+            }
+            Ok(())
+        })?;
         let (mut stack, mut truncated) = (Vec::with_capacity(sample.location_ids.len()), None);
         let mut calls = 0;
         for &id in &sample.location_ids {
@@ -112,12 +124,13 @@ pub fn read_pprof(bytes: &[u8]) -> Result<Profile> {
             }
         }
         let before = builder.bytes();
-        let labels = match label_sets.get(&sample.labels) {
+        let labels = match label_sets.get(&labels) {
             Some(&known) => known,
             None => {
-                allowance.spend(PART_BYTES + size_of_val(&sample.labels[..]))?;
+                allowance.spend(PART_BYTES + labels.len())?;
+                sample.merge(&*labels)?;
                 let new = builder.intern_labels(reader.labels(&sample.labels)?.into());
-                *label_sets.entry(sample.labels.clone()).or_insert(new)
+                *label_sets.entry(labels.clone()).or_insert(new)
             }
         };
         builder.add_sample(Sample {

@@ -7,6 +7,8 @@ use prost::Message;
 /// Tags of [`Profile`].
 pub const SAMPLES: u32 = 2;
 pub const STRINGS: u32 = 6;
+/// A tag of [`Sample`].
+pub const LABELS: u32 = 3;
 
 #[derive(Message)]
 pub struct Profile {
@@ -54,7 +56,7 @@ pub struct Sample {
     pub labels: Vec<Label>,
 }
 
-#[derive(Clone, Copy, PartialEq, Eq, Hash, Message)]
+#[derive(Clone, Copy, Message)]
 pub struct Label {
     #[prost(uint64, tag = "1")]
     pub key: u64,
