@@ -44,6 +44,15 @@ enum Task {
         #[command(subcommand)]
         suite: Option<test::Suite>,
     },
+    /// Run the agent against churn, queries and a failing back end, and check that it levels off
+    Soak {
+        /// How long. Levels are compared from 15m on
+        #[arg(long, default_value = "30m")]
+        duration: humantime::Duration,
+        /// An executable to test, in place of a release build
+        #[arg(long, value_name = "FILE")]
+        executable: Option<PathBuf>,
+    },
     /// Check formatting and run clippy
     Lint,
     /// Fuzz the parsers, one target at a time
@@ -98,6 +107,10 @@ fn perform(task: Task) -> Result<()> {
             Err(agent.exec()).with_context(|| format!("cannot run `{}`", agent.line()))
         }
         Task::Test { suite } => test::run(suite),
+        Task::Soak {
+            duration,
+            executable,
+        } => test::soak(duration, &executable.map_or_else(release::native, Ok)?),
         Task::Bench { benchmark } => bench::run(benchmark),
         Task::Lint => lint::run(),
         Task::Fuzz(settings) => fuzz::run(&settings),

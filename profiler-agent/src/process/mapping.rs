@@ -207,6 +207,18 @@ mod tests {
     use super::*;
 
     #[test]
+    fn code_at_ever_new_addresses_overgrows_a_space_and_code_in_one_place_does_not() {
+        let overgrows = |step: u64| {
+            let mut space = AddressSpace::default();
+            for start in (0..5000).map(|n| n * step) {
+                space.map(Mapping::new(start..start + 1, 0, (0, 0, 0), b"", 0));
+            }
+            space.is_overgrown()
+        };
+        assert_eq!([overgrows(2), overgrows(0)], [true, false]);
+    }
+
+    #[test]
     fn each_address_belongs_to_its_latest_mapping() {
         let mut random = fastrand::Rng::with_seed(1);
         let mut space = AddressSpace::default();

@@ -28,6 +28,7 @@ mod record;
 mod regions;
 mod report;
 mod runtimes;
+mod safety;
 mod serving;
 mod stacks;
 mod support;

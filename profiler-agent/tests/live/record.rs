@@ -11,6 +11,7 @@ use tempfile::TempDir;
 use crate::support::programs::program;
 use crate::support::{
     Recorder, Recording, Running, eventually, profiler, profiler_path, record, recorder, run,
+    workers_of,
 };
 
 const NOBODY: u32 = 65534;
@@ -178,17 +179,6 @@ fn signal_ends_the_command_and_keeps_the_profile() {
         let folded = fs::read_to_string(scratch.path().join("a.folded")).unwrap();
         Recording::parse(&folded).assert_whole(&["main", "outer", "inner"]);
     }
-}
-
-/// The `status` of each of a process's workers.
-fn workers_of(parent: u32) -> Vec<(String, String)> {
-    let statuses = names_in("/proc")
-        .into_iter()
-        .filter_map(|pid| Some((fs::read_to_string(format!("/proc/{pid}/status")).ok()?, pid)));
-    let is_worker = |status: &str| {
-        status.contains("profiler-worker") && status.contains(&format!("PPid:\t{parent}\n"))
-    };
-    statuses.filter(|(status, _)| is_worker(status)).collect()
 }
 
 #[test]

@@ -17,6 +17,9 @@ use crate::{cross, install, paths, release};
 const RECORDS_BOARD: &str = "report::guest_only::stripped_program_is_recorded_for_the_host";
 const NAMES_BOARD: &str = "report::host_only::arm64_profile_is_named_by_an_ordinary_user";
 
+const SOAK: &str = "safety::host_only::soak::";
+const NEEDS_FUSE: &str = "safety::host_only::failures::stalled_file_system";
+
 const RUNTIME_TESTS: &str = "runtimes::";
 /// These know no architecture, so the guest of the host's own is enough for them.
 const NEUTRAL_TESTS: [&str; 3] = ["comparing::", "debuginfod::", "serving::"];
@@ -56,6 +59,26 @@ pub fn on_host(filters: &[String]) -> Result<()> {
     let mut run = command_on_host(&tests, Versions::OldestAndNewest)?;
     run.args(selection).env("PROFILER_TEST_ARM64_OUT", recorded);
     run.env("PROFILER_TEST_CLIENTS", clients()?);
+    if fs_err::read_to_string("/proc/misc")?.contains(" fuse\n") && Path::new("/dev/fuse").exists()
+    {
+        install::packages(&["bindfs"])?;
+    } else {
+        eprintln!("notice: this machine has no FUSE, so {NEEDS_FUSE} is left out");
+        run.arg(format!("--skip={NEEDS_FUSE}"));
+    }
+    as_root(run).run()
+}
+
+/// The host's suite has a short run of the same test.
+pub fn soak(duration: humantime::Duration, executable: &Path) -> Result<()> {
+    install::packages(&["python3", "util-linux"])?;
+    let tests = test_binary(Arch::HOST)?;
+    let mut run = Command::new(&tests);
+    run.args(select(&tests, "guest_only::", &[SOAK.into()])?)
+        .arg("--nocapture")
+        .env("PROFILER_TEST_SOAK", duration.to_string())
+        .env("PROFILER_TEST_BINARY", std::path::absolute(executable)?)
+        .env("PROFILER_TEST_CLIENTS", clients()?);
     as_root(run).run()
 }
 

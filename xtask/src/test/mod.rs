@@ -7,6 +7,8 @@ mod live;
 use anyhow::Result;
 use clap::Subcommand;
 
+pub use live::soak;
+
 use crate::arch::Arch;
 use crate::cargo::cargo;
 use crate::command::{CommandExt, stage};

@@ -214,6 +214,27 @@ impl Drop for Running {
     }
 }
 
+/// The `status` and the PID of each of a process's children.
+pub fn children_of(parent: u32) -> Vec<(String, String)> {
+    let statuses = std::fs::read_dir("/proc").unwrap().filter_map(|entry| {
+        let pid = entry.ok()?.file_name().into_string().ok()?;
+        Some((
+            std::fs::read_to_string(format!("/proc/{pid}/status")).ok()?,
+            pid,
+        ))
+    });
+    let line = format!("PPid:\t{parent}\n");
+    statuses
+        .filter(|(status, _)| status.contains(&line))
+        .collect()
+}
+
+pub fn workers_of(parent: u32) -> Vec<(String, String)> {
+    let mut children = children_of(parent);
+    children.retain(|(status, _)| status.contains("profiler-worker"));
+    children
+}
+
 /// Runs a command that must succeed, and returns its output.
 pub fn run(command: &mut Command) -> String {
     let output = command

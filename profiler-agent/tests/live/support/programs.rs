@@ -73,7 +73,7 @@ fn build(source: &str, arch: &str, folder: &Path) {
         "{source} is missing, or has no `{MARK}` line"
     );
     let mut hasher = DefaultHasher::new();
-    (&text, text_of("burn.h"), arch, SOURCES).hash(&mut hasher);
+    (&text, ["burn.h", "loop.h"].map(text_of), arch, SOURCES).hash(&mut hasher);
     let version = hasher.finish().to_string();
 
     fs::create_dir_all(folder).unwrap();
