@@ -10,9 +10,9 @@ use crate::support::eventually;
 
 const FREQUENCY: &str = "profiler_frequency_hertz";
 
-fn start(flag: &str) -> Scene {
+fn start(flags: &str) -> Scene {
     Scene::start(|agent| {
-        agent.arg(flag);
+        agent.args(flags.split(' '));
     })
 }
 
@@ -82,9 +82,9 @@ pub fn cpu_totals_stay_right_at_a_lower_frequency() {
 }
 
 pub fn frequency_is_shed_and_taken_back() {
-    // Deep stacks cost many times this, and an idle scope a small part of it.
-    let mut scene = start("--cpu-budget=3%");
-    scene.run("until [ -e enough ]; do ./deep 900 16; done &");
+    // On any machine, deep stacks at this rate cost many times as much, and idleness a small part.
+    let mut scene = start("--cpu-budget=2% --frequency=4999");
+    scene.run("until [ -e enough ]; do nice -n -5 ./deep 900 16; done &");
     scene.wait_for("a lower frequency", |metrics| shedding(metrics)[2]);
     scene.run(": >enough; wait");
     let metrics = scene.wait_for("recovery", |metrics| {
@@ -92,5 +92,5 @@ pub fn frequency_is_shed_and_taken_back() {
         std::thread::sleep(Duration::from_secs(1));
         shedding(metrics) == [false; 3]
     });
-    assert_eq!(value(&metrics, FREQUENCY), 997.0);
+    assert_eq!(value(&metrics, FREQUENCY), 4999.0);
 }
