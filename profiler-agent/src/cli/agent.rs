@@ -3,6 +3,7 @@
 use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::process::ExitCode;
+use std::sync::Arc;
 
 use anyhow::{Result, anyhow};
 use clap::builder::BoolishValueParser;
@@ -162,7 +163,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
         flags.announce(listener.local_addr()?);
         server::page::print_link(listener.local_addr()?, &access.borrow());
         tokio::select! {
-            served = server::serve(listener, local, history, access, &flags.data_dir) => served?,
+            served = server::serve(listener, local, Arc::new(history), access, &flags.data_dir) => served?,
             () = stop.received() => log::info!("Stopping"),
         }
         Ok((keeper, exporter))

@@ -22,8 +22,6 @@ use super::access::Access;
 use super::auth::{Refusal, Standing};
 use super::pace::{self, HangUp};
 
-/// Clients must not use up the descriptors that the collector needs.
-const MAX_CONNECTIONS: usize = 256;
 const MAX_STREAMS: u32 = 32;
 const MAX_HEADER_BYTES: usize = 32 << 10;
 const FIRST_REQUEST_TIMEOUT: Duration = Duration::from_secs(10);
@@ -44,17 +42,22 @@ pub async fn listen(address: SocketAddr) -> Result<TcpListener> {
         })
 }
 
-/// At the cap, the oldest connection that has shown no token gives way to a new one.
-pub async fn accept(listener: TcpListener, router: Router, access: Access) -> Infallible {
+/// With `most` open, the oldest connection that has shown no token gives way to a new one.
+pub async fn accept(
+    listener: TcpListener,
+    router: Router,
+    access: Access,
+    most: usize,
+) -> Infallible {
     let mut open: Vec<(JoinHandle<()>, Standing)> = Vec::new();
     loop {
         match listener.accept().await {
             Ok((stream, peer)) => {
                 open.retain(|(task, _)| !task.is_finished());
-                if open.len() == MAX_CONNECTIONS {
+                if open.len() == most {
                     let mut standings = open.iter().map(|(_, standing)| standing);
                     let Some(at) = standings.position(|s| !s.is_admitted()) else {
-                        log::debug!("connection from {peer}: {MAX_CONNECTIONS} are open");
+                        log::debug!("connection from {peer}: {most} are open");
                         continue;
                     };
                     open.remove(at).0.abort();

@@ -110,7 +110,7 @@ impl Profiler for Service {
         let status = self.queries.run(|context| {
             let selection = context.selection("selection", selection)?;
             let coverage =
-                (context.source).totals(&selection, None, context.budget, &mut |_| Ok(()));
+                (context.source).totals_by(&selection, &[], None, context.budget, &mut |_| Ok(()));
             let coverage = coverage.map_err(failed)?;
             let types = context.profile_types()?;
             Ok(api::StatusResponse {
@@ -123,7 +123,7 @@ impl Profiler for Service {
             })
         });
         let mut status = status.await?;
-        status.storage = Some(self.queries.history.totals().await?.store.into());
+        status.storage = Some(self.queries.archive.storage().await?);
         Ok(Response::new(status))
     }
 }

@@ -1,6 +1,7 @@
-//! One port for the page, gRPC, Connect, `/metrics` and health checks: adapters over the history.
+//! One port for the page, gRPC, Connect, `/metrics` and health checks: adapters over an archive.
 
 mod access;
+mod archive;
 mod auth;
 mod connect;
 mod connections;
@@ -20,49 +21,50 @@ mod tls;
 mod watch;
 
 use std::path::Path;
+use std::sync::Arc;
 
 use anyhow::Result;
 use axum::Router;
 use axum::http::StatusCode;
 use axum::middleware::{from_fn, from_fn_with_state};
-use axum::routing::get;
 use tokio::net::TcpListener;
 use tonic::service::Routes;
 
 pub use access::{Access, AccessFlags};
+pub use archive::Archive;
 pub use connections::listen;
 pub use local::LocalSocket;
 
 use crate::api;
-use crate::history::History;
 
-/// Serves until the history's thread ends.
+/// Serves until the archive's heartbeat ends.
 pub async fn serve(
     listener: TcpListener,
     local: Option<LocalSocket>,
-    history: History,
+    archive: Arc<dyn Archive>,
     access: Access,
     data_dir: &Path,
 ) -> Result<()> {
-    let (open, watchdog) = health::routes(history.heartbeat());
-    let guarded = guarded_routes(history, &access, data_dir)?
+    let (open, watchdog) = health::routes(archive.heartbeat());
+    let most = archive.capacity().connections;
+    let guarded = guarded_routes(archive, &access, data_dir)?
         .layer(from_fn_with_state(access.clone(), auth::guard));
     // Whatever is not listed as open needs the token.
     let router = open.merge(page::open_routes()).fallback_service(guarded);
     tokio::select! {
         Some(never) = async { Some(local?.accept(&router).await) } => match never {},
-        never = connections::accept(listener, router.clone(), access) => match never {},
+        never = connections::accept(listener, router.clone(), access, most) => match never {},
         () = watchdog => Ok(()),
     }
 }
 
-fn guarded_routes(history: History, access: &Access, data_dir: &Path) -> Result<Router> {
+fn guarded_routes(archive: Arc<dyn Archive>, access: &Access, data_dir: &Path) -> Result<Router> {
     let reflection = || {
         tonic_reflection::server::Builder::configure()
             .register_encoded_file_descriptor_set(api::DESCRIPTORS)
             .register_encoded_file_descriptor_set(tonic_health::pb::FILE_DESCRIPTOR_SET)
     };
-    let queries = queries::Queries::new(history.clone());
+    let queries = queries::Queries::new(archive.clone());
     let services = Routes::new(grpc::service(queries.clone()));
     let router = pyroscope::add_services(services, queries.clone(), data_dir)
         .add_service((reflection().build_v1()?).max_decoding_message_size(grpc::MAX_REQUEST_BYTES))
@@ -70,14 +72,11 @@ fn guarded_routes(history: History, access: &Access, data_dir: &Path) -> Result<
             (reflection().build_v1alpha()?).max_decoding_message_size(grpc::MAX_REQUEST_BYTES),
         )
         .into_axum_router()
-        .merge(pyroscope::routes(queries.clone()))
-        .route(
-            "/metrics",
-            get(metrics::scrape).with_state((history, access.clone())),
-        );
+        .merge(pyroscope::routes(queries.clone()));
     // gRPC clients read this status as UNIMPLEMENTED.
     let hint = "Not found. This port serves the page at /, gRPC, Connect, /metrics and /healthz.\n";
     let router = router.fallback((StatusCode::NOT_FOUND, hint));
     let router = router.layer(from_fn(connect::translate));
+    let router = router.merge(archive.routes(access));
     Ok(router.merge(page::data_routes(queries)))
 }

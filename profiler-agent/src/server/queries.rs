@@ -8,11 +8,11 @@ use profiler_store::{Budget, QueryError};
 use tokio::sync::Semaphore;
 use tonic::Status;
 
+use super::Archive;
 use crate::answer::{Context, failed};
-use crate::history::{History, Unavailable};
+use crate::history::Unavailable;
 use crate::sys;
 
-const MAX_RUNNING: usize = 2;
 const MAX_WAITING: usize = 64;
 /// From a request's arrival, so with its wait.
 const TIME_LIMIT: Duration = Duration::from_secs(30);
@@ -25,24 +25,25 @@ impl From<Unavailable> for Status {
 
 #[derive(Clone)]
 pub struct Queries {
-    pub history: History,
+    pub archive: Arc<dyn Archive>,
     gate: Gate,
 }
 
 impl Queries {
-    pub fn new(history: History) -> Self {
-        let gate = Gate::new(history.query_bytes);
-        Self { history, gate }
+    pub fn new(archive: Arc<dyn Archive>) -> Self {
+        let capacity = archive.capacity();
+        let gate = Gate::new(capacity.queries, capacity.query_bytes);
+        Self { archive, gate }
     }
 
-    /// Runs `query` on the history as it is now. Dropping the future stops it.
+    /// Runs `query` on the archive as it is now. Dropping the future stops it.
     pub async fn run<T: Send + 'static>(
         &self,
         query: impl FnOnce(&Context) -> Result<T, Status> + Send + 'static,
     ) -> Result<T, Status> {
         let prepare = async {
-            let snapshot = self.history.snapshot().await?;
-            Ok(move |budget: &Budget| query(&Context::new(&snapshot, budget)))
+            let source = self.archive.source().await?;
+            Ok(move |budget: &Budget| query(&Context::new(&*source, budget)))
         };
         self.gate.pass(prepare).await
     }
@@ -64,11 +65,11 @@ impl Drop for CancelOnDrop {
 }
 
 impl Gate {
-    fn new(memory_bytes: usize) -> Self {
+    fn new(max_running: usize, memory_bytes: usize) -> Self {
         Self {
             memory_bytes,
-            admitted: Semaphore::new(MAX_RUNNING + MAX_WAITING).into(),
-            running: Semaphore::new(MAX_RUNNING).into(),
+            admitted: Semaphore::new(max_running + MAX_WAITING).into(),
+            running: Semaphore::new(max_running).into(),
         }
     }
 
@@ -113,9 +114,11 @@ impl Gate {
 mod tests {
     use super::*;
 
+    const MAX_RUNNING: usize = 2;
+
     #[tokio::test]
     async fn crowd_is_refused_and_work_stops_when_its_clients_leave() {
-        let gate = Gate::new(0);
+        let gate = Gate::new(MAX_RUNNING, 0);
         let (started, mut starts) = tokio::sync::mpsc::unbounded_channel();
         let clients = (0..MAX_RUNNING + MAX_WAITING).map(|_| {
             let (gate, started) = (gate.clone(), started.clone());

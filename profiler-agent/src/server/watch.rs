@@ -74,7 +74,7 @@ async fn follow(
     Range { mut start, end }: Range<i64>,
     replies: &mpsc::Sender<Reply>,
 ) -> Result<(), Status> {
-    let mut open_window = queries.history.heartbeat();
+    let mut open_window = queries.archive.heartbeat();
     let mut last_open = i64::MIN;
     while start < end {
         let open = *open_window.borrow_and_update();

@@ -23,6 +23,12 @@ pub enum PatternError {
     Regex(regex_lite::Error),
 }
 
+impl FunctionPattern {
+    pub fn as_str(&self) -> &str {
+        self.0.as_str()
+    }
+}
+
 impl FromStr for FunctionPattern {
     type Err = PatternError;
 
@@ -48,7 +54,7 @@ pub struct StackFilter {
 }
 
 impl StackFilter {
-    pub(crate) fn keeps_all(&self) -> bool {
+    pub fn keeps_all(&self) -> bool {
         let names_none = self.function.is_none() && self.root.is_empty();
         self.focus.is_none() && self.ignore.is_none() && names_none
     }

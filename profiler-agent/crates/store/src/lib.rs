@@ -38,7 +38,7 @@ pub use model::{
 pub use query::{HotFunction, HotFunctions};
 pub use saved::Saved;
 pub use selection::{Coverage, Selection, WINDOW_NANOS, window_start};
-pub use selector::{Selector, SelectorError};
+pub use selector::{Condition, Selector, SelectorError};
 pub use series::CpuSeries;
 pub use source::{Held, Hottest, Source, Step, Visitor};
 pub use stacks::{Call, Stack, Stacks};

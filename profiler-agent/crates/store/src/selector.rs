@@ -29,6 +29,15 @@ enum Pattern {
     Regex(Regex),
 }
 
+/// A matcher, for a source that leaves the matching to a database.
+pub struct Condition<'a> {
+    pub label: &'a str,
+    /// The value, or a regular expression that has been anchored at both ends.
+    pub pattern: &'a str,
+    pub is_regex: bool,
+    pub negated: bool,
+}
+
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
 #[error("at column {column}: {problem}")]
 pub struct SelectorError {
@@ -41,6 +50,18 @@ impl Selector {
     /// An absent label matches as the empty string.
     pub fn matches(&self, labels: &Labels) -> bool {
         self.matchers.iter().all(|matcher| matcher.matches(labels))
+    }
+
+    pub fn conditions(&self) -> impl Iterator<Item = Condition<'_>> {
+        self.matchers.iter().map(|matcher| Condition {
+            label: &matcher.name,
+            pattern: match &matcher.pattern {
+                Pattern::Text(text) => text,
+                Pattern::Regex(regex) => regex.as_str(),
+            },
+            is_regex: matches!(matcher.pattern, Pattern::Regex(_)),
+            negated: matcher.negated,
+        })
     }
 
     /// Adds the matchers of `other`.

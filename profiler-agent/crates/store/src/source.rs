@@ -21,6 +21,17 @@ pub trait Source: Send + Sync {
         visit: Visitor<Profile>,
     ) -> Result<Coverage, QueryError>;
 
+    /// The same, for a caller that reads only the labels `names`. The source may sum over others.
+    fn samples_by(
+        &self,
+        selection: &Selection,
+        _names: &[&str],
+        budget: &Budget,
+        visit: Visitor<Profile>,
+    ) -> Result<Coverage, QueryError> {
+        self.samples(selection, budget, visit)
+    }
+
     /// Sums the samples that agree in their functions and in the labels named by `group_by`, and
     /// returns the `limit` heaviest sums.
     fn hottest(
@@ -40,6 +51,18 @@ pub trait Source: Send + Sync {
         budget: &Budget,
         visit: Visitor<Step>,
     ) -> Result<Coverage, QueryError>;
+
+    /// The same, for a caller that reads only the labels `names`. The source may sum over others.
+    fn totals_by(
+        &self,
+        selection: &Selection,
+        _names: &[&str],
+        step_nanos: Option<i64>,
+        budget: &Budget,
+        visit: Visitor<Step>,
+    ) -> Result<Coverage, QueryError> {
+        self.totals(selection, step_nanos, budget, visit)
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -55,7 +55,7 @@ pub fn dot(request: &StacksRequest, context: &Context) -> Result<String, Status>
 fn merged(target: &Target, pgo: Option<GoPgo>, context: &Context) -> Result<Profile, Status> {
     let Context { source, budget, .. } = context;
     let mut builder = ProfileBuilder::new();
-    let coverage = source.samples(&target.selection, budget, &mut |batch| {
+    let coverage = source.samples_by(&target.selection, &[], budget, &mut |batch| {
         let named = batch.locations.iter().map(Location::with_name);
         let mut batch = Profile {
             locations: named.collect(),

@@ -18,8 +18,9 @@ use std::str::FromStr;
 
 pub use pprof::{MAX_PPROF_BYTES, PprofError, encode_pprof, read_pprof};
 pub use table::write_table;
-pub(crate) use text::truncation_reason;
-pub use text::{origin_note, origin_suffix, printable, shorten, truncation_frame};
+pub use text::{
+    origin_note, origin_suffix, printable, shorten, truncation_frame, truncation_reason,
+};
 
 use crate::{HotFunctions, Profile};
 

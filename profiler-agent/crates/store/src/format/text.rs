@@ -33,7 +33,7 @@ pub fn truncation_frame(reason: &str) -> String {
 }
 
 /// The inverse of [`truncation_frame`].
-pub(crate) fn truncation_reason(frame: &str) -> Option<&str> {
+pub fn truncation_reason(frame: &str) -> Option<&str> {
     frame.strip_prefix(TRUNCATED)?.strip_suffix(']')
 }
 

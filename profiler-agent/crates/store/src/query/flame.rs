@@ -33,7 +33,7 @@ impl FlameGraph {
         budget: &Budget,
     ) -> Result<(Self, Coverage), QueryError> {
         let (mut calls, mut tree) = (Set::default(), Trie::<Weight>::default());
-        let coverage = source.samples(selection, budget, &mut |batch| {
+        let coverage = source.samples_by(selection, &[], budget, &mut |batch| {
             let key = |call| intern(&mut calls, call);
             tree.add_stacks(batch, key, |own, weight| *own += weight);
             budget.check(tree.bytes() + calls.len() * NAMED_BYTES)

@@ -150,7 +150,7 @@ impl FlatTable {
         row: impl Fn(Call, Option<&Frame>) -> RowKey,
     ) -> Result<(Vec<HotFunction>, Coverage), QueryError> {
         let mut table = Self::default();
-        let coverage = source.samples(selection, budget, &mut |batch| {
+        let coverage = source.samples_by(selection, &[], budget, &mut |batch| {
             table.add(batch, &row);
             budget.check(table.rows.len() * NAMED_BYTES)
         })?;

@@ -23,7 +23,9 @@ use std::sync::Arc;
 
 use crate::builder::NAMED_BYTES;
 use crate::intern::Map;
-use crate::{Budget, Coverage, Profile, ProfileBuilder, QueryError, Selection, Source, Weight};
+use crate::{
+    Budget, Coverage, Profile, ProfileBuilder, QueryError, Selection, Source, Step, Weight,
+};
 
 /// The selected samples as one profile, whose duration is the time observed.
 pub fn merged_profile(
@@ -59,7 +61,7 @@ pub fn labels(
     budget: &Budget,
 ) -> Result<(Weighed, Coverage), QueryError> {
     let mut found = Map::<Arc<str>, Weight>::default();
-    let coverage = source.totals(selection, None, budget, &mut |step| {
+    let mut visit = |step: &Step| {
         for (labels, weight) in &step.weights {
             let mut add = |text: &Arc<str>| *found.entry(text.clone()).or_default() += *weight;
             match name {
@@ -68,7 +70,11 @@ pub fn labels(
             }
         }
         budget.check(found.len() * NAMED_BYTES)
-    })?;
+    };
+    let coverage = match name {
+        Some(name) => source.totals_by(selection, &[name], None, budget, &mut visit)?,
+        None => source.totals(selection, None, budget, &mut visit)?,
+    };
     let mut found: Weighed = found.into_iter().collect();
     found.sort_by_cached_key(|(text, weight)| (Reverse(weight.nanos), text.clone()));
     Ok((found, coverage))

@@ -51,7 +51,7 @@ impl Neighbours {
         let (mut found, mut calls) = (Self::default(), Set::default());
         let (mut callers, mut callees) = (Side::default(), Side::default());
         let (mut path, mut number) = (Vec::new(), 0);
-        let coverage = source.samples(selection, budget, &mut |batch| {
+        let coverage = source.samples_by(selection, &[], budget, &mut |batch| {
             let numbered = Numbered::new(batch, |call, _| intern(&mut calls, call.called()));
             let wanted: Vec<bool> = calls.iter().map(|call| *call.name == *function).collect();
             let is_wanted = |call: &u32| wanted[*call as usize];

@@ -71,7 +71,7 @@ impl Timeline {
         let mut steps = vec![(0, Weight::default()); count as usize];
         let mut groups = Map::<Labels, Vec<(usize, Weight)>>::default();
         let mut points = 0;
-        let coverage = source.totals(selection, Some(step), budget, &mut |part| {
+        let coverage = source.totals_by(selection, group_by, Some(step), budget, &mut |part| {
             let at = (part.unix_nanos.abs_diff(start) / step as u64) as usize;
             steps[at].0 += part.observed_nanos;
             steps[at].1 += part.lost;

@@ -92,12 +92,16 @@ impl CallTree {
             ..Self::default()
         };
         for (side, (source, selection)) in sides.iter().enumerate() {
-            let coverage = source.samples(selection, budget, &mut |batch| {
+            let mut visit = |batch: &Profile| {
                 tree.walk(batch, side, shape, group_by, |end, weight| {
                     *end.or_default() += weight
                 });
                 budget.check(tree.bytes())
-            })?;
+            };
+            let coverage = match group_by {
+                Some(names) => source.samples_by(selection, names, budget, &mut visit)?,
+                None => source.samples(selection, budget, &mut visit)?,
+            };
             tree.coverage.push(coverage);
         }
         // A viewer reads together the paths that begin alike, which is far quicker if they adjoin.
