@@ -23,6 +23,6 @@ LABEL org.opencontainers.image.title="profiler" \
 COPY --from=build /etc/ssl/certs/ca-certificates.crt /etc/ssl/certs/
 COPY --from=build /package/usr/share/doc /usr/share/doc
 COPY --from=build /package/usr/bin/profiler /usr/bin/
-EXPOSE 4747
+EXPOSE 4747 4748
 ENTRYPOINT ["/usr/bin/profiler"]
 CMD ["agent"]

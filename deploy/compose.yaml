@@ -4,6 +4,8 @@
 #   docker compose -f deploy/compose.yaml exec grafana cat /run/secrets/admin_password
 #
 # Then sign in at http://localhost:3000 as admin.
+#
+# With `--env-file deploy/fleet.env`, a gateway and ClickHouse run too: see docs/fleet.md.
 name: profiler
 
 x-common: &common
@@ -13,10 +15,13 @@ x-common: &common
   depends_on:
     secrets:
       condition: service_completed_successfully
+    fleet-secrets:
+      condition: service_completed_successfully
+      required: false
 
 services:
   # Makes the tokens and Grafana's password once, and copies each to the service that needs it.
-  secrets:
+  secrets: &secrets
     image: busybox:1.37
     network_mode: none
     read_only: true
@@ -45,7 +50,7 @@ services:
 
   profiler:
     <<: *common
-    build:
+    build: &build
       context: ..
       dockerfile: deploy/Dockerfile
     command:
@@ -56,6 +61,7 @@ services:
       - --host-root=/proc/1/root
       - --query-token-file=/run/secrets/query_token
       - --metrics-token-file=/run/secrets/metrics_token
+    environment: [PROFILER_EXPORT_URL, PROFILER_EXPORT_HEADERS_FILE]
     pid: host
     uts: host
     userns_mode: host
@@ -92,6 +98,61 @@ services:
       - grafana-secrets:/run/secrets:ro
       - grafana-data:/var/lib/grafana
 
+  fleet-secrets:
+    <<: *secrets
+    profiles: [fleet]
+    command:
+      - |
+        umask 077
+        cd /secrets/gateway
+        for name in query_token write_token clickhouse_password; do
+          [ -s $$name ] || od -An -N24 -tx1 /dev/urandom | tr -d ' \n' >$$name
+          chown 65534 $$name
+        done
+        echo "Authorization: Bearer $$(cat write_token)" >../profiler/export_headers
+        rm -f ../clickhouse/password
+        cp clickhouse_password ../clickhouse/password
+        chown 101 ../clickhouse/password
+    volumes:
+      - profiler-secrets:/secrets/profiler
+      - gateway-secrets:/secrets/gateway
+      - clickhouse-secrets:/secrets/clickhouse
+
+  gateway:
+    <<: *common
+    profiles: [fleet]
+    build: *build
+    command:
+      - gateway
+      - --listen=0.0.0.0:4748
+      - --allow-plaintext
+      - --query-token-file=/run/secrets/query_token
+      - --write-token-file=/run/secrets/write_token
+      - --clickhouse=http://clickhouse:8123
+      - --clickhouse-user=profiler
+      - --clickhouse-password-file=/run/secrets/clickhouse_password
+    user: "65534:65534"
+    read_only: true
+    tmpfs: ["/var/lib/profiler-gateway:uid=65534"]
+    mem_limit: 3g
+    ports: ["127.0.0.1:4748:4748"]
+    volumes:
+      - gateway-secrets:/run/secrets:ro
+
+  clickhouse:
+    <<: *common
+    profiles: [fleet]
+    image: clickhouse/clickhouse-server:26.12
+    user: "101:101"
+    environment:
+      CLICKHOUSE_USER: profiler
+      CLICKHOUSE_PASSWORD_FILE: /run/secrets/password
+    ulimits:
+      nofile: 262144
+    volumes:
+      - clickhouse-secrets:/run/secrets:ro
+      - clickhouse-data:/var/lib/clickhouse
+
 volumes:
   profiler-data:
   profiler-secrets:
@@ -99,3 +160,6 @@ volumes:
   prometheus-secrets:
   grafana-data:
   grafana-secrets:
+  gateway-secrets:
+  clickhouse-data:
+  clickhouse-secrets:

@@ -9,9 +9,10 @@ mod budget;
 pub mod cli;
 pub mod collect;
 mod doctor;
-mod export;
+pub mod export;
 #[cfg(feature = "fuzz")]
 pub mod fuzz;
+mod gateway;
 mod history;
 mod http;
 mod labels;

@@ -48,9 +48,9 @@ impl Token {
         Ok(tokens)
     }
 
-    /// The token file of `data_dir`, after making both if they do not exist.
-    pub fn own_file(data_dir: &Path) -> Result<PathBuf> {
-        let path = Self::path(data_dir);
+    /// A token file in a data directory, after making both if they do not exist.
+    pub fn own_file(path: PathBuf) -> Result<PathBuf> {
+        let data_dir = path.parent().unwrap_or(&path);
         match fs::metadata(&path) {
             Ok(file) if file.permissions().mode() & 0o007 != 0 => {
                 log::warn!("{} is open to every user: `chmod 600` it", path.display());

@@ -205,6 +205,26 @@ pub fn node_modules(folder: &Path) -> Result<()> {
     npm.current_dir(folder).run()
 }
 
+/// Installs from PyPI into a folder of its own, and returns that for `PYTHONPATH`.
+pub fn python_package(folder: &str, arguments: &[&str]) -> Result<PathBuf> {
+    paths::cached(&format!("tools/{folder}"), |folder| {
+        packages(&["python3-pip"])?;
+        let pip = ["-m", "pip", "install", "--quiet", "--target"];
+        Command::new("python3")
+            .args(pip)
+            .arg(folder)
+            .args(arguments)
+            .run()
+    })
+}
+
+/// The ClickHouse engine, without the data frame libraries that it can also serve.
+pub fn chdb() -> Result<PathBuf> {
+    const VERSION: &str = "26.12.0";
+    let package = format!("chdb-core=={VERSION}");
+    python_package(&format!("chdb-{VERSION}"), &["--no-deps", &package])
+}
+
 /// Puts a program on [`search_path`].
 fn expose(program: &Path) -> Result<()> {
     let bin = tools().join("bin");

@@ -55,6 +55,47 @@ export:
   # A Secret with tls.crt and tls.key, for a back end that asks for a certificate.
   certSecretName: ""
 
+# One view of all nodes, over a ClickHouse of your own. Unless export.url is set, the agents export
+# to it.
+gateway:
+  enabled: false
+  replicas: 2
+  port: 4748
+  clickhouse:
+    # Required, as in http://clickhouse.databases:8123
+    url: ""
+    database: profiler
+    # With the name of a cluster, the tables are replicated and distributed.
+    cluster: ""
+    user: default
+    # A Secret with the key `password`.
+    passwordSecretName: ""
+    # A Secret with ca.crt, if no public authority has signed ClickHouse's certificate.
+    caSecretName: ""
+  # Without it, the database keeps the retention that it has, which at first is 14d.
+  retention: ""
+  # URLs of the servers that have the debug files of stripped programs.
+  debuginfod: []
+  # A Secret with the keys `query`, `write`, and `headers`: "Authorization: Bearer WRITE_TOKEN".
+  # Without one, the chart makes it, as it does for `tokens`.
+  existingTokenSecret: ""
+  # A Secret with tls.crt and tls.key, for RELEASE-gateway.NAMESPACE.svc. See export.caSecretName.
+  tlsSecretName: ""
+  # Any other flags of `profiler gateway`.
+  extraArgs: []
+  # The limit has room for full queues, four large queries and a worker.
+  resources:
+    requests:
+      cpu: 250m
+      memory: 256Mi
+    limits:
+      memory: 3Gi
+  nodeSelector:
+    kubernetes.io/os: linux
+  tolerations: []
+  affinity: {}
+  podAnnotations: {}
+
 # Debian's and Ubuntu's kernels ask for SYS_ADMIN while kernel.perf_event_paranoid is above 2, which
 # is their default. On other nodes turn this off, for BPF, PERFMON and CHECKPOINT_RESTORE instead.
 sysAdmin: true

@@ -8,7 +8,7 @@ use prost_types::{Duration, Timestamp};
 use crate::api;
 
 /// Longer names are cut, so that no program can crowd the others out of a response.
-const MAX_NAME_BYTES: usize = 1024;
+pub const MAX_NAME_BYTES: usize = 1024;
 const NANOS_PER_SECOND: i64 = 1_000_000_000;
 
 pub fn timestamp(unix_nanos: i64) -> Timestamp {

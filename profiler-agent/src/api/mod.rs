@@ -2,7 +2,7 @@
 
 mod convert;
 
-pub use convert::{cut, duration, nanos, timestamp, unix_nanos};
+pub use convert::{MAX_NAME_BYTES, cut, duration, nanos, timestamp, unix_nanos};
 
 use std::net::{Ipv4Addr, SocketAddr, SocketAddrV4};
 

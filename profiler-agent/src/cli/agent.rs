@@ -153,7 +153,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
         let listener = server::listen(flags.listen).await?;
         // Before the token, so that a user without privileges hears of that and not of a file.
         let collector = Collector::start(flags.settings())?;
-        let access = flags.access.open(&flags.data_dir)?;
+        let access = flags.access.open(&flags.data_dir, None)?;
         let store = SharedStore::new(flags.storage.open(&flags.data_dir)?);
         let exporter = backend.map(|backend| Exporter::start(backend, store.clone()));
         let exporter = exporter.transpose()?;

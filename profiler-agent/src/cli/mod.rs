@@ -8,6 +8,7 @@ mod destination;
 mod diff;
 mod doctor;
 pub(crate) mod duration;
+mod gateway;
 mod input;
 pub mod output;
 mod progress;
@@ -42,6 +43,8 @@ enum Command {
     Worker,
     /// Profile without end, and serve the result over gRPC and to Prometheus
     Agent(agent::Args),
+    /// Gather a fleet's profiles in ClickHouse, and serve them as an agent serves its own
+    Gateway(gateway::Args),
     /// Show the hottest functions or stacks of an agent or a saved profile
     Top(top::Args),
     Trace(trace::Args),
@@ -62,6 +65,7 @@ impl Command {
             Self::Record(args) => record::run(args),
             Self::Worker => crate::worker::serve().map(|()| ExitCode::SUCCESS),
             Self::Agent(args) => agent::run(args),
+            Self::Gateway(args) => gateway::run(args),
             Self::Top(args) => top::run(args),
             Self::Trace(args) => trace::run(args),
             Self::Doctor(args) => doctor::run(args),
@@ -79,7 +83,7 @@ impl Command {
     /// What is logged unless `PROFILER_LOG` says otherwise.
     fn log_filter(&self) -> &'static str {
         match self {
-            Self::Agent(_) => "info",
+            Self::Agent(_) | Self::Gateway(_) => "info",
             _ => "warn",
         }
     }

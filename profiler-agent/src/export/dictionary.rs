@@ -7,6 +7,7 @@ use profiler_store::format::truncation_frame;
 use profiler_store::{Location, Module, Origin, Space};
 use prost::Message;
 
+use super::key;
 use super::otlp::{self, any_value::Value};
 use crate::api;
 
@@ -94,8 +95,8 @@ impl Dictionary {
         }
         // The flag keeps a back end from looking for the binary.
         let named = self.attribute("pprof.mapping.has_functions", Value::BoolValue(true));
-        let build_id = (module.build_id.as_deref())
-            .map(|id| self.attribute("process.executable.build_id.gnu", text(id)));
+        let build_id =
+            (module.build_id.as_deref()).map(|id| self.attribute(key::BUILD_ID, text(id)));
         let mapping = otlp::Mapping {
             memory_limit: i64::MAX as u64,
             filename_strindex: self.string(&module.path),
@@ -107,11 +108,10 @@ impl Dictionary {
     }
 
     pub fn location(&mut self, location: &Arc<Location>) -> i32 {
-        let kind = self.attribute("profile.frame.type", text(frame_type(location)));
+        let kind = self.attribute(key::FRAME_TYPE, text(frame_type(location)));
         let unnamed = (location.frames.is_empty())
-            .then(|| self.attribute("profiler.unnamed", Value::BoolValue(true)));
-        let origins =
-            odd_origins(location).map(|all| self.attribute("profiler.origins", text(&all)));
+            .then(|| self.attribute(key::UNNAMED, Value::BoolValue(true)));
+        let origins = odd_origins(location).map(|all| self.attribute(key::ORIGINS, text(&all)));
         let attribute_indices = [Some(kind), unnamed, origins]
             .into_iter()
             .flatten()
@@ -129,7 +129,7 @@ impl Dictionary {
     pub fn truncation(&mut self, reason: &str) -> i32 {
         let entry = otlp::Location {
             lines: self.lines(&Location::stand_in(&truncation_frame(reason))),
-            attribute_indices: vec![self.attribute("profiler.truncated", text(reason))],
+            attribute_indices: vec![self.attribute(key::TRUNCATED, text(reason))],
             ..Default::default()
         };
         self.locations.index(entry)
@@ -141,6 +141,7 @@ impl Dictionary {
                 name_strindex: self.string(&frame.function),
                 filename_strindex: self.string(frame.file.as_deref().unwrap_or_default()),
                 start_line: frame.start_line.into(),
+                ..Default::default()
             };
             otlp::Line {
                 function_index: self.functions.index(function),
@@ -182,10 +183,10 @@ fn odd_origins(location: &Location) -> Option<String> {
     if last.origin == Origin::Physical && inner.iter().all(|f| f.origin == Origin::Inlined) {
         return None;
     }
-    let names = location.frames.iter().map(|frame| match frame.origin {
-        Origin::Physical => "called",
-        Origin::Inlined => "inlined",
-        Origin::Restored => "tail_call",
-    });
-    Some(Vec::from_iter(names).join(","))
+    let word = |origin| key::ORIGIN_WORDS.iter().find(|(of, _)| *of == origin);
+    let words = location
+        .frames
+        .iter()
+        .filter_map(|frame| word(frame.origin));
+    Some(Vec::from_iter(words.map(|(_, word)| *word)).join(","))
 }

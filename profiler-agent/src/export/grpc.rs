@@ -15,12 +15,11 @@ use tonic::{Code, Request, Response, Status};
 use tonic_prost::ProstCodec;
 use tonic_types::StatusExt;
 
+use super::GRPC_METHOD;
 use super::flags::Settings;
 use super::otlp::{ExportProfilesServiceRequest, ExportProfilesServiceResponse};
 use super::transport::{Answer, Transport, Verdict};
 use crate::http;
-
-const METHOD: &str = "/opentelemetry.proto.collector.profiles.v1development.ProfilesService/Export";
 
 pub struct Client {
     endpoint: Endpoint,
@@ -68,7 +67,7 @@ impl Transport for Client {
             grpc.ready()
                 .await
                 .map_err(|error| Status::from_error(error.into()))?;
-            let path = PathAndQuery::from_static(METHOD);
+            let path = PathAndQuery::from_static(GRPC_METHOD);
             grpc.unary(request, path, ProstCodec::default()).await
         };
         let reply: Result<Response<ExportProfilesServiceResponse>, _> = runtime

@@ -10,12 +10,12 @@ use flate2::Compression;
 use flate2::write::GzEncoder;
 use prost::Message;
 
+use super::HTTP_PATH;
 use super::flags::Settings;
 use super::otlp::{ExportProfilesServiceRequest, ExportProfilesServiceResponse};
 use super::transport::{Answer, Transport, Verdict};
 use crate::http;
 
-const PATH: &str = "/v1development/profiles";
 const MAX_ANSWER_BYTES: u64 = 64 << 10;
 
 pub struct Client {
@@ -30,8 +30,8 @@ impl Client {
         Ok(Self {
             agent: config.timeout_global(Some(settings.timeout)).build().into(),
             url: format!(
-                "{}{PATH}",
-                base.trim_end_matches('/').trim_end_matches(PATH)
+                "{}{HTTP_PATH}",
+                base.trim_end_matches('/').trim_end_matches(HTTP_PATH)
             ),
         })
     }
@@ -65,7 +65,7 @@ impl Transport for Client {
                     rejected_profiles: 0,
                 },
             },
-            401 | 403 | 429 | 502..=504 => {
+            401 | 403 | 408 | 429 | 502..=504 => {
                 Verdict::Retry(retry_after(&head.headers).unwrap_or_default())
             }
             400 | 413 => Verdict::Invalid,

@@ -11,6 +11,7 @@ mod flags;
 mod grpc;
 mod headers;
 mod http;
+pub(crate) mod key;
 mod metrics;
 mod requests;
 mod sender;
@@ -26,23 +27,28 @@ use std::time::Duration;
 
 use anyhow::Result;
 
-pub use flags::ExportFlags;
-pub use shape::type_name;
-pub use transport::Backend;
+pub(crate) use flags::ExportFlags;
+pub use requests::{Piece, pieces};
+pub(crate) use shape::{CONVENTIONS, type_name};
+pub(crate) use transport::Backend;
 
 use crate::history::SharedStore;
 use sender::Sender;
 
-mod otlp {
+pub mod otlp {
     #![allow(clippy::enum_variant_names, reason = "they are the protocol's names")]
     tonic::include_proto!("otlp");
 }
+
+pub const HTTP_PATH: &str = "/v1development/profiles";
+pub const GRPC_METHOD: &str =
+    "/opentelemetry.proto.collector.profiles.v1development.ProfilesService/Export";
 
 /// How long a stopping agent waits for the answer to its last request.
 const STOP_LIMIT: Duration = Duration::from_secs(5);
 
 /// A handle on the thread that exports. Each channel only ever closes.
-pub struct Exporter {
+pub(crate) struct Exporter {
     keep_running: mpsc::Sender<Infallible>,
     running: Receiver<Infallible>,
 }

@@ -2,9 +2,11 @@
 
 use profiler_store::{Batch, Profile, ProfileType, Sample, Weight};
 use prost::Message;
+use prost::encoding::encode_varint;
 use ring::digest::{Context, SHA256};
 
 use super::dictionary::Dictionary;
+use super::key;
 use super::otlp::{self, any_value::Value};
 use super::shape::{self, TOO_DEEP};
 
@@ -87,6 +89,7 @@ impl Writer<'_> {
     fn series<'s>(&mut self, samples: &'s [Sample]) -> (otlp::ResourceProfiles, &'s [Sample]) {
         let series = samples[0].labels;
         let resource = shape::resource(&self.profile.label_sets[series as usize]);
+        let is_first = self.number == 0 && self.bytes == 0;
         self.bytes += resource.encoded_len() + PROFILE_BYTES;
         let mut written = Vec::new();
         for sample in samples.iter().take_while(|sample| sample.labels == series) {
@@ -96,10 +99,12 @@ impl Writer<'_> {
             }
         }
         let samples = &samples[..written.len()];
+        let total = samples.iter().map(|sample| sample.weight).sum();
         let profile = otlp::Profile {
             samples: written,
             profile_id: self.id(&resource, samples),
-            ..self.header(samples.iter().map(|sample| sample.weight).sum())
+            attribute_indices: self.attributes(samples, total, is_first),
+            ..self.header(total)
         };
         let scope = otlp::ScopeProfiles {
             scope: Some(otlp::InstrumentationScope {
@@ -136,6 +141,7 @@ impl Writer<'_> {
         otlp::Sample {
             stack_index: self.dictionary.stack(stack),
             values: vec![signed(if self.is_cpu() { count } else { nanos })],
+            ..Default::default()
         }
     }
 
@@ -161,12 +167,6 @@ impl Writer<'_> {
             // Pyroscope names any other type after its period's.
             _ => (own, Some(own), 1),
         };
-        let totals = [
-            ("profiler.samples", total.count),
-            ("profiler.weight", total.nanos),
-        ];
-        let totals =
-            totals.map(|(key, sum)| dictionary.attribute(key, Value::IntValue(signed(sum))));
         otlp::Profile {
             sample_type: Some(sample_type),
             // A back end may know a profile by its labels and its time, so pieces differ in that.
@@ -174,9 +174,32 @@ impl Writer<'_> {
             duration_nano: self.batch.profile.duration_nanos.max(1),
             period_type,
             period: signed(period),
-            attribute_indices: totals.into(),
             ..Default::default()
         }
+    }
+
+    /// What OTLP has no field for. The first profile of a batch tells of its lost samples.
+    fn attributes(&mut self, samples: &[Sample], total: Weight, is_first: bool) -> Vec<i32> {
+        let whole = &self.batch.profile;
+        let mut numbers = vec![
+            (key::SAMPLES, total.count),
+            (key::WEIGHT, total.nanos),
+            (key::PERIOD, whole.period_nanos),
+        ];
+        if is_first && !whole.lost.is_zero() {
+            numbers.push((key::LOST_SAMPLES, whole.lost.count));
+            numbers.push((key::LOST_WEIGHT, whole.lost.nanos));
+        }
+        let (key, unsent): (_, fn(Weight) -> u64) = match self.is_cpu() {
+            true => (key::SAMPLE_WEIGHTS, |weight| weight.nanos),
+            false => (key::SAMPLE_COUNTS, |weight| weight.count),
+        };
+        let mut packed = Vec::new();
+        (samples.iter()).for_each(|sample| encode_varint(unsent(sample.weight), &mut packed));
+        let numbers = (numbers.into_iter()).map(|(key, sum)| (key, Value::IntValue(signed(sum))));
+        let all = numbers.chain([(key, Value::BytesValue(packed))]);
+        all.map(|(key, value)| self.dictionary.attribute(key, value))
+            .collect()
     }
 
     /// From its place in the history and its contents, since hosts may share a name, and a history

@@ -14,7 +14,7 @@ pub const TOO_DEEP: &str = "too deep to export";
 /// Pyroscope allows 30, those that it adds included.
 const MAX_LABELS: usize = 20;
 /// Those that back ends and collectors look for. Other labels keep the names that selectors use.
-const CONVENTIONS: [(&str, &str); 2] = [
+pub const CONVENTIONS: [(&str, &str); 2] = [
     (label::SERVICE_NAME, "service.name"),
     (label::CONTAINER_ID, "container.id"),
 ];
@@ -84,6 +84,7 @@ pub fn resource(series: &Labels) -> otlp::Resource {
             value: Some(otlp::AnyValue {
                 value: Some(text(value)),
             }),
+            ..Default::default()
         }
     });
     otlp::Resource {

@@ -20,6 +20,8 @@ pub struct Credentials {
     pub needs_token: bool,
     pub query_tokens: Vec<Token>,
     pub metrics_tokens: Vec<Token>,
+    /// Only a gateway has any.
+    pub write_tokens: Vec<Token>,
     pub tls: Option<Tls>,
     pub allowed_hosts: Vec<String>,
     /// Whether some file now holds what could not be used.
@@ -88,13 +90,27 @@ impl AccessFlags {
         self.tls_cert.is_none() && !address.ip().to_canonical().is_loopback()
     }
 
+    /// A gateway's file of write tokens, if it needs one: the one `given`, or else its own.
+    pub fn write_tokens(&self, given: Option<PathBuf>, data_dir: &Path) -> Result<Option<PathBuf>> {
+        if self.no_auth {
+            ensure!(
+                given.is_none(),
+                "--no-auth cannot be used with --write-token-file"
+            );
+            return Ok(None);
+        }
+        let path = given.map_or_else(|| Token::own_file(data_dir.join("write-token")), Ok)?;
+        log::info!("The token for exports is in {}", path.display());
+        Ok(Some(path))
+    }
+
     /// Reads the files, and starts to follow them.
-    pub fn open(&self, data_dir: &Path) -> Result<Access> {
+    pub fn open(&self, data_dir: &Path, write_tokens: Option<PathBuf>) -> Result<Access> {
         let mut rotation = Rotation::default();
         rotation.credentials.allowed_hosts = self.allow_host.clone();
         if !self.no_auth {
             let provisioned = self.query_token_file.clone();
-            let path = provisioned.map_or_else(|| Token::own_file(data_dir), Ok)?;
+            let path = provisioned.map_or_else(|| Token::own_file(Token::path(data_dir)), Ok)?;
             rotation.follow("query tokens", [path], |files, credentials| {
                 credentials.query_tokens = Token::all_in(&files[0])?;
                 credentials.needs_token = true;
@@ -104,6 +120,12 @@ impl AccessFlags {
         if let Some(path) = self.metrics_token_file.clone() {
             rotation.follow("metrics tokens", [path], |files, credentials| {
                 credentials.metrics_tokens = Token::all_in(&files[0])?;
+                credentials.check_tokens_differ()
+            })?;
+        }
+        if let Some(path) = write_tokens {
+            rotation.follow("write tokens", [path], |files, credentials| {
+                credentials.write_tokens = Token::all_in(&files[0])?;
                 credentials.check_tokens_differ()
             })?;
         }
@@ -138,6 +160,11 @@ impl Credentials {
         ensure!(
             !(self.metrics_tokens.iter()).any(|token| token.is_among(&self.query_tokens)),
             "a metrics token is also a query token, so it could read stacks: make them differ"
+        );
+        let mut readers = self.query_tokens.iter().chain(&self.metrics_tokens);
+        ensure!(
+            !readers.any(|token| token.is_among(&self.write_tokens)),
+            "a write token is also a query or metrics token: make them differ"
         );
         Ok(())
     }

@@ -16,6 +16,7 @@ use super::access::{Access, Credentials};
 use super::pace::{self, HangUp};
 use super::tls::Tls;
 use super::{connect, origin};
+use crate::export::{GRPC_METHOD, HTTP_PATH};
 use crate::token::Token;
 
 /// What a connection has shown. Each of its requests carries this.
@@ -37,6 +38,8 @@ pub enum Refusal {
     NoCertificate,
     NoToken,
     MetricsOnly,
+    WritesOnly,
+    ReadsOnly,
     OtherPage,
     OtherName,
     SlowBody,
@@ -90,7 +93,15 @@ impl Standing {
         if now.needs_token {
             let offered = offered(request.headers()).ok_or(Refusal::NoToken)?;
             let matches = |token: &&Token| token.admits(&offered);
-            if let Some(token) = now.query_tokens.iter().find(matches) {
+            let is_export = [GRPC_METHOD, HTTP_PATH].contains(&request.uri().path());
+            if now.write_tokens.iter().any(|token| matches(&token)) {
+                if !is_export {
+                    return Err(Refusal::WritesOnly);
+                }
+            } else if let Some(token) = now.query_tokens.iter().find(matches) {
+                if is_export {
+                    return Err(Refusal::ReadsOnly);
+                }
                 if !token.is_among(&shown.query_tokens) {
                     shown.query_tokens.push(token.clone());
                 }
@@ -149,6 +160,14 @@ impl Refusal {
             Self::MetricsOnly => (
                 StatusCode::FORBIDDEN,
                 Status::permission_denied("this token may read only /metrics"),
+            ),
+            Self::WritesOnly => (
+                StatusCode::FORBIDDEN,
+                Status::permission_denied("this token may only export"),
+            ),
+            Self::ReadsOnly => (
+                StatusCode::FORBIDDEN,
+                Status::permission_denied("an export needs a gateway's write token"),
             ),
             Self::OtherPage => (
                 StatusCode::FORBIDDEN,

@@ -31,7 +31,7 @@ use tokio::net::TcpListener;
 use tonic::service::Routes;
 
 pub use access::{Access, AccessFlags};
-pub use archive::Archive;
+pub use archive::{Archive, Capacity};
 pub use connections::listen;
 pub use local::LocalSocket;
 

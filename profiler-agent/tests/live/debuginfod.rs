@@ -14,14 +14,14 @@ use crate::support::names::{DESCRIBED, build_id, built, reporter, saver};
 use crate::support::{Recording, Running, eventually, recorder, run};
 
 /// A server on loopback, which tells of each request for the stripped program's debug file.
-struct Mock {
-    url: String,
-    requests: Receiver<()>,
+pub struct Mock {
+    pub url: String,
+    pub requests: Receiver<()>,
 }
 
 impl Mock {
     /// `answer` gives the whole response to those. It has no other file.
-    fn start(answer: impl Fn() -> Vec<u8> + Send + 'static) -> Self {
+    pub fn start(answer: impl Fn() -> Vec<u8> + Send + 'static) -> Self {
         let listener = TcpListener::bind("127.0.0.1:0").unwrap();
         let url = format!("http://{}", listener.local_addr().unwrap());
         let wanted = format!("GET /buildid/{}/debuginfo ", build_id(&built("stripped")));
@@ -51,7 +51,7 @@ fn response(status: &str, body: &[u8]) -> Vec<u8> {
     [head.as_bytes(), body].concat()
 }
 
-fn file_response(name: &str) -> Vec<u8> {
+pub fn file_response(name: &str) -> Vec<u8> {
     response("200 OK", &fs::read(built(name)).unwrap())
 }
 

@@ -12,6 +12,7 @@ mod debuginfod;
 mod doctor;
 mod export;
 mod first_cases;
+mod fleet;
 mod gdb;
 mod go;
 mod grafana;

@@ -2,6 +2,7 @@
 
 mod bpf_usage;
 mod cost;
+mod fleet;
 mod interfaces;
 mod meter;
 mod namespace;
@@ -23,6 +24,8 @@ pub enum Benchmark {
     Interfaces(interfaces::Options),
     /// The size and speed of the history, beside DuckDB and SQLite
     Store(store::Options),
+    /// A gateway and ClickHouse under a fleet of busy hosts
+    Fleet(fleet::Options),
 }
 
 pub fn run(benchmark: Benchmark) -> Result<()> {
@@ -30,5 +33,6 @@ pub fn run(benchmark: Benchmark) -> Result<()> {
         Benchmark::Cost(options) => cost::run(options),
         Benchmark::Interfaces(options) => interfaces::run(options),
         Benchmark::Store(options) => store::run(options),
+        Benchmark::Fleet(options) => fleet::run(options),
     }
 }

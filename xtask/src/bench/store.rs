@@ -46,14 +46,11 @@ pub fn run(options: Options) -> Result<()> {
         };
         return bench.measure(options.hours);
     }
-    install::packages(&["libc6-dbg", "python3-pip"])?;
+    install::packages(&["libc6-dbg"])?;
     Workload::value_variants()
         .iter()
         .try_for_each(|workload| workload.install())?;
-    let duckdb = paths::cached("tools/duckdb", |folder| {
-        let pip = ["-m", "pip", "install", "--quiet", "duckdb", "--target"];
-        Command::new("python3").args(pip).arg(folder).run()
-    })?;
+    let duckdb = install::python_package("duckdb", &["duckdb"])?;
     let mut again = Command::new(std::env::current_exe()?);
     again.args([
         "bench",

@@ -59,6 +59,10 @@ pub fn on_host(filters: &[String]) -> Result<()> {
     let mut run = command_on_host(&tests, Versions::OldestAndNewest)?;
     run.args(selection).env("PROFILER_TEST_ARM64_OUT", recorded);
     run.env("PROFILER_TEST_CLIENTS", clients()?);
+    match env::var_os("PROFILER_TEST_CLICKHOUSE") {
+        Some(server) => run.env("PROFILER_TEST_CLICKHOUSE", server),
+        None => run.env("PROFILER_TEST_CHDB", install::chdb()?),
+    };
     if fs_err::read_to_string("/proc/misc")?.contains(" fuse\n") && Path::new("/dev/fuse").exists()
     {
         install::packages(&["bindfs"])?;

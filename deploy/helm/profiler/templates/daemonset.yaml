@@ -1,5 +1,10 @@
 {{- $tls := .Values.tls }}
-{{- $export := .Values.export }}
+{{- $export := deepCopy .Values.export }}
+{{- if and .Values.gateway.enabled (not $export.url) }}
+{{- $scheme := empty .Values.gateway.tlsSecretName | ternary "http" "https" }}
+{{- $_ := set $export "url" (printf "%s://%s.%s.svc:%d" $scheme (include "profiler.gateway.name" .) .Release.Namespace (int .Values.gateway.port)) }}
+{{- $_ := set $export "headersSecretName" (include "profiler.gateway.tokenSecret" .) }}
+{{- end }}
 {{- if and $tls.clientCaSecretName (not $tls.secretName) }}
 {{- fail "tls.clientCaSecretName needs tls.secretName" }}
 {{- end }}
@@ -8,7 +13,6 @@
 {{- if $export.url }}
 {{- $secrets = merge $secrets (dict "export-headers" $export.headersSecretName "export-ca" $export.caSecretName "export-cert" $export.certSecretName) }}
 {{- end }}
-{{- $repository := required "set image.repository to where you pushed the image that deploy/Dockerfile builds" .Values.image.repository }}
 apiVersion: apps/v1
 kind: DaemonSet
 metadata:
@@ -41,16 +45,10 @@ spec:
       {{- with .Values.priorityClassName }}
       priorityClassName: {{ quote . }}
       {{- end }}
-      {{- with .Values.image.pullSecrets }}
-      imagePullSecrets:
-        {{- range . }}
-        - name: {{ quote . }}
-        {{- end }}
-      {{- end }}
+      {{- include "profiler.pullSecrets" . | nindent 6 }}
       containers:
         - name: agent
-          image: {{ printf "%s:%s" $repository (.Values.image.tag | default .Chart.AppVersion) | quote }}
-          imagePullPolicy: {{ .Values.image.pullPolicy }}
+          {{- include "profiler.image" . | nindent 10 }}
           args:
             - agent
             - --listen={{ .Values.listen.address }}:{{ .Values.listen.port }}
@@ -167,6 +165,9 @@ spec:
             {{- if has $folder (list "clients" "export-ca") }}
             # An authority's Secret may hold its key too.
             items: [{ key: ca.crt, path: ca.crt }]
+            {{- else if and (eq $folder "export-headers") $.Values.gateway.enabled }}
+            # A node must not have the token that reads the whole fleet.
+            items: [{ key: headers, path: headers }]
             {{- end }}
         {{- end }}
         {{- end }}

@@ -1,10 +1,18 @@
 {{- $wanted := toString .Values.podMonitor.enabled }}
 {{- $isKnown := .Capabilities.APIVersions.Has "monitoring.coreos.com/v1/PodMonitor" }}
 {{- if or (eq $wanted "true") (and (eq $wanted "auto") $isKnown) }}
+{{- /* By the prefix of their templates: the agents and the gateway, each with its TLS Secret. */}}
+{{- $scraped := dict "profiler" .Values.tls.secretName }}
+{{- if .Values.gateway.enabled }}
+{{- $_ := set $scraped "profiler.gateway" .Values.gateway.tlsSecretName }}
+{{- end }}
+{{- range $part, $tlsSecret := $scraped }}
+{{- with $ }}
+---
 apiVersion: monitoring.coreos.com/v1
 kind: PodMonitor
 metadata:
-  {{- include "profiler.metadata" . | nindent 2 }}
+  {{- include (print $part ".metadata") . | nindent 2 }}
     {{- with .Values.podMonitor.labels }}
     {{- toYaml . | nindent 4 }}
     {{- end }}
@@ -13,7 +21,7 @@ spec:
   jobLabel: app.kubernetes.io/name
   selector:
     matchLabels:
-      {{- include "profiler.selector" . | nindent 6 }}
+      {{- include (print $part ".selector") . | nindent 6 }}
   podMetricsEndpoints:
     - port: http
       interval: {{ .Values.podMonitor.interval }}
@@ -21,7 +29,7 @@ spec:
         credentials:
           name: {{ include "profiler.tokenSecret" . | quote }}
           key: metrics
-      {{- if .Values.tls.secretName }}
+      {{- if $tlsSecret }}
       {{- if not .Values.podMonitor.tlsConfig }}
       {{- fail "with TLS, set podMonitor.tlsConfig so that Prometheus can verify the agents, or podMonitor.enabled=false" }}
       {{- end }}
@@ -29,9 +37,13 @@ spec:
       tlsConfig:
         {{- toYaml .Values.podMonitor.tlsConfig | nindent 8 }}
       {{- end }}
+      {{- if eq $part "profiler" }}
       relabelings:
         # A node keeps its name when its pod is replaced.
         - action: replace
           sourceLabels: [__meta_kubernetes_pod_node_name]
           targetLabel: instance
+      {{- end }}
+{{- end }}
+{{- end }}
 {{- end }}

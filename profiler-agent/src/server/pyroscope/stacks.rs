@@ -90,7 +90,7 @@ impl Drawing {
             let Some(Target { view, selection }) = Target::of(request, context)? else {
                 continue;
             };
-            let read = (context.source).samples(&selection, context.budget, &mut |batch| {
+            let read = (context.source).samples_by(&selection, &[], context.budget, &mut |batch| {
                 let key = |call: Call| {
                     *keys.entry(call.name).or_insert_with_key(|name| {
                         names.push(name.clone());

@@ -3,14 +3,15 @@
 use std::collections::BTreeSet;
 use std::fs;
 
+use base64::prelude::{BASE64_STANDARD, Engine};
 use profiler_store::format::read_pprof;
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
 use super::cluster::Cluster;
 use super::{Tree, burning, values};
-use crate::support::agent::Agent;
-use crate::support::{eventually, profiler};
+use crate::support::agent::{Agent, list};
+use crate::support::{eventually, profiler, run};
 
 const CHART: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../deploy/helm/profiler");
 const NODE: &str = "node-1";
@@ -125,6 +126,7 @@ fn the_chart_installs_and_pods_get_their_labels_under_its_rbac() {
     cluster.create(&json!({"apiVersion": "v1", "kind": "Node", "metadata": node}));
     the_chart_installs_with_the_least_rights(&cluster);
     an_upgrade_keeps_the_tokens(&cluster);
+    the_gateway_gets_the_exports_and_nodes_cannot_read_it(&cluster);
 
     // This token is good for as long as the Secret exists.
     cluster.kubectl("-n watch create secret generic lease");
@@ -152,6 +154,7 @@ fn the_chart_installs_with_the_least_rights(cluster: &Cluster) {
     for (mistake, complaint) in [
         ("frequncy=5", "frequncy"),
         ("image.repository=", "set image.repository"),
+        ("gateway.enabled=true", "set gateway.clickhouse.url"),
         ("tls.clientCaSecretName=ca", "needs tls.secretName"),
         ("tls.secretName=a,podMonitor.enabled=true", "tlsConfig"),
     ] {
@@ -194,6 +197,50 @@ fn an_upgrade_keeps_the_tokens(cluster: &Cluster) {
     let key = "jsonpath={..authorization.credentials.key}";
     let key = cluster.kubectl(&format!("-n watch get podmonitor profiler -o {key}"));
     assert_eq!(key, "metrics");
+}
+
+fn the_gateway_gets_the_exports_and_nodes_cannot_read_it(cluster: &Cluster) {
+    let options = "gateway.enabled=true,gateway.clickhouse.url=https://127.0.0.1:8443,\
+                   gateway.clickhouse.cluster=eu,gateway.clickhouse.passwordSecretName=db,\
+                   gateway.clickhouse.caSecretName=db,gateway.retention=30d,\
+                   gateway.debuginfod={http://127.0.0.1:8002}";
+    let get = |what: &str| -> Value {
+        serde_json::from_str(&cluster.kubectl(&format!("-n watch get {what} -o json"))).unwrap()
+    };
+    let [tokens, again] = [(); 2].map(|()| {
+        helm(cluster, options).unwrap();
+        get("secret profiler-gateway")["data"].take()
+    });
+    assert_eq!(tokens, again);
+    let text = |key: &str| {
+        BASE64_STANDARD
+            .decode(tokens[key].as_str().unwrap())
+            .unwrap()
+    };
+    assert_eq!(
+        text("headers"),
+        [b"Authorization: Bearer ", &text("write")[..]].concat()
+    );
+
+    let pod = cluster.pod("app.kubernetes.io/name=profiler-gateway");
+    let words = list(&pod["spec"]["containers"][0]["args"]).iter();
+    run(profiler()
+        .args(words.map(|word| word.as_str().unwrap()))
+        .arg("--help"));
+    let service = get("service profiler-gateway");
+    let mut selector = service["spec"]["selector"].as_object().unwrap().iter();
+    assert!(selector.all(|(key, value)| pod["metadata"]["labels"][key] == *value));
+    get("podmonitor profiler-gateway");
+
+    let agent = &get("daemonset profiler")["spec"]["template"]["spec"];
+    let url = json!("--export-url=http://profiler-gateway.watch.svc:4748");
+    assert!(list(&agent["containers"][0]["args"]).contains(&url));
+    let secrets = list(&agent["volumes"])
+        .iter()
+        .map(|volume| &volume["secret"]);
+    let seen = secrets.filter(|secret| secret["secretName"] == "profiler-gateway");
+    let seen = Vec::from_iter(seen.map(|secret| &secret["items"]));
+    assert_eq!(seen, [&json!([{"key": "headers", "path": "headers"}])]);
 }
 
 fn a_deployments_pod_is_followed_through_its_life(cluster: &Cluster, node: &Node) {

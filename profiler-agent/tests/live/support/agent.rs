@@ -7,6 +7,7 @@ use std::path::PathBuf;
 use std::process::Command;
 use std::time::Duration;
 
+use flate2::read::GzDecoder;
 use serde_json::Value;
 use tempfile::TempDir;
 use ureq::http::Response;
@@ -97,25 +98,13 @@ impl Agent {
 
     /// A request for `SERVICE/METHOD`, with the token.
     pub fn post(&self, method: &str, headers: &[(&str, &str)], body: &[u8]) -> Response<Vec<u8>> {
-        let request = ureq::post(format!("http://{}/{method}", self.address));
-        let request = request.config().http_status_as_error(false).proxy(None);
-        let mut request =
-            (request.build()).header("authorization", format!("Bearer {}", self.token()));
-        for (name, value) in headers {
-            request = request.header(*name, *value);
-        }
-        let response = request.send(body).unwrap();
-        response.map(|mut body| body.read_to_vec().unwrap())
+        post(&self.address, method, Some(&self.token()), headers, body)
     }
 
     /// A Connect call in JSON, which must succeed.
     #[track_caller]
     pub fn call(&self, method: &str, request: Value) -> Value {
-        let json = [("content-type", "application/json")];
-        let response = self.post(method, &json, request.to_string().as_bytes());
-        let answer: Value = serde_json::from_slice(response.body()).unwrap();
-        assert_eq!(response.status(), 200, "{method}: {answer}");
-        answer
+        call(&self.address, &self.token(), method, request)
     }
 
     pub fn metrics(&self) -> String {
@@ -160,6 +149,44 @@ impl Agent {
         assert!(status.success(), "{status} after SIG{signal}");
         self.folder
     }
+}
+
+pub fn post(
+    address: &str,
+    path: &str,
+    token: Option<&str>,
+    headers: &[(&str, &str)],
+    body: &[u8],
+) -> Response<Vec<u8>> {
+    let request = ureq::post(format!("http://{address}/{path}"));
+    let mut request = (request.config().http_status_as_error(false).proxy(None)).build();
+    if let Some(token) = token {
+        request = request.header("authorization", format!("Bearer {token}"));
+    }
+    for (name, value) in headers {
+        request = request.header(*name, *value);
+    }
+    let response = request.send(body).unwrap();
+    response.map(|mut body| body.read_to_vec().unwrap())
+}
+
+/// A call in JSON, of Connect or of the page, which must succeed.
+#[track_caller]
+pub fn call(address: &str, token: &str, method: &str, request: Value) -> Value {
+    let json = [("content-type", "application/json")];
+    let response = post(
+        address,
+        method,
+        Some(token),
+        &json,
+        request.to_string().as_bytes(),
+    );
+    let answer: Value = match response.headers().contains_key("content-encoding") {
+        true => serde_json::from_reader(GzDecoder::new(&response.body()[..])).unwrap(),
+        false => serde_json::from_slice(response.body()).unwrap(),
+    };
+    assert_eq!(response.status(), 200, "{method} {request}: {answer}");
+    answer
 }
 
 #[track_caller]

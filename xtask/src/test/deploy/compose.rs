@@ -9,10 +9,11 @@ use serde_json::{Value, json};
 use crate::command::CommandExt;
 use crate::{install, paths};
 
-/// The services by name, in Compose's normal form.
+/// The services by name, those of the fleet too, in Compose's normal form.
 pub fn services() -> Result<Value> {
     let text = install::tool("docker-compose")?
-        .args(["--file=deploy/compose.yaml", "config", "--format=json"])
+        .args(["--file=deploy/compose.yaml", "--profile=fleet"])
+        .args(["config", "--format=json"])
         .current_dir(paths::root())
         .read()?;
     // Its output is a Compose file too, and so has its dollar signs doubled.

@@ -1,0 +1,5 @@
+mod agents;
+mod conformance;
+mod made_up;
+mod naming;
+mod refusals;

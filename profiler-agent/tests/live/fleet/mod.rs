@@ -1,0 +1,5 @@
+//! `profiler gateway`, on the real ClickHouse engine.
+
+mod harness;
+mod host_only;
+mod relay;
