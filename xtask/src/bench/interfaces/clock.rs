@@ -10,9 +10,9 @@ use crate::bench::meter::cpu_of_reaped_children;
 use crate::bench::table::median_and_range;
 use crate::command::CommandExt;
 
-const MAX_ROUNDS: usize = 5;
+const MAX_ROUNDS: usize = 3;
 /// No further round begins after this.
-const PATIENCE: Duration = Duration::from_millis(600);
+const PATIENCE: Duration = Duration::from_millis(500);
 
 pub struct Times {
     /// Of the command and of all that it waited for, in milliseconds.

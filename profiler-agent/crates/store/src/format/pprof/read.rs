@@ -76,8 +76,7 @@ pub fn read_pprof(bytes: &[u8]) -> Result<Profile> {
     let columns = reader.columns(&file)?;
 
     let mut builder = ProfileBuilder::new();
-    let (mut entries, mut reasons) = (HashMap::default(), Vec::<Arc<str>>::new());
-    entries.reserve(file.locations.len());
+    let (mut entries, mut reasons) = (Entries::default(), Vec::<Arc<str>>::new());
     for entry in &file.locations {
         let location = reader.location(entry)?;
         let reason = match &location.frames[..] {
@@ -115,7 +114,7 @@ pub fn read_pprof(bytes: &[u8]) -> Result<Profile> {
         let (mut stack, mut truncated) = (Vec::with_capacity(sample.location_ids.len()), None);
         let mut calls = 0;
         for &id in &sample.location_ids {
-            match entries.get(&id).ok_or_else(|| missing("location", id))? {
+            match entries.get(id).ok_or_else(|| missing("location", id))? {
                 Entry::Location(index, frames) => {
                     stack.push(*index);
                     calls += *frames as usize;
@@ -225,6 +224,27 @@ enum Entry {
     Location(u32, u32),
     /// The index of its reason.
     Truncation(u32),
+}
+
+/// By ID. Writers count from 1, and the IDs that follow that order need no hashing.
+#[derive(Default)]
+struct Entries {
+    in_order: Vec<Entry>,
+    others: HashMap<u64, Entry>,
+}
+
+impl Entries {
+    fn insert(&mut self, id: u64, entry: Entry) {
+        match id == self.in_order.len() as u64 + 1 {
+            true => self.in_order.push(entry),
+            false => _ = self.others.insert(id, entry),
+        }
+    }
+
+    fn get(&self, id: u64) -> Option<&Entry> {
+        let in_order = self.in_order.get((id as usize).wrapping_sub(1));
+        in_order.or_else(|| self.others.get(&id))
+    }
 }
 
 /// Where a sample's values hold its count and its value. One may be absent.

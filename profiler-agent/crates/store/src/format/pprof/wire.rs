@@ -7,7 +7,9 @@ use prost::Message;
 /// Tags of [`Profile`].
 pub const SAMPLES: u32 = 2;
 pub const STRINGS: u32 = 6;
-/// A tag of [`Sample`].
+/// Tags of [`Sample`].
+pub const LOCATION_IDS: u32 = 1;
+pub const VALUES: u32 = 2;
 pub const LABELS: u32 = 3;
 
 #[derive(Message)]

@@ -6,14 +6,14 @@ use std::io::{self, Write};
 use flate2::Compression;
 use flate2::write::GzEncoder;
 use prost::Message;
-use prost::encoding::message;
+use prost::encoding::{bytes, int64, message, uint64};
 
 use super::{KERNEL_START, ORIGIN_MARKS, implied_origin, lost_comment, wire};
 use crate::format::truncation_frame;
 use crate::intern::{Map, Set, intern};
 use crate::{Frame, Labels, Location, Module, Origin, Profile, Space, Weight};
 
-/// The default level takes three times as long, for a tenth fewer bytes.
+/// Compressing is most of the work, and the slower default would save only a ninth of the bytes.
 const GZIP_LEVEL: Compression = Compression::new(2);
 
 pub fn write(profile: &Profile, out: &mut dyn Write) -> io::Result<()> {
@@ -42,15 +42,17 @@ pub fn encode_pprof(profile: &Profile) -> Vec<u8> {
     let label_sets: Vec<_> = label_sets.map(|set| tables.labels(set)).collect();
 
     // Fields may come in any order, so each sample is encoded at once.
-    let (mut bytes, mut entry) = (Vec::new(), wire::Sample::default());
+    let (mut file, mut entry, mut ids) = (Vec::new(), Vec::new(), Vec::new());
     for sample in &profile.samples {
         let root = (sample.truncated.as_ref()).map(|reason| tables.truncation(reason));
-        let stack = sample.stack.iter().map(|&index| u64::from(index) + 1);
+        ids.clear();
+        ids.extend(sample.stack.iter().map(|&at| u64::from(at) + 1).chain(root));
+        let values = [sample.weight.count, sample.weight.nanos].map(signed);
         entry.clear();
-        entry.location_ids.extend(stack.chain(root));
-        (entry.values).extend([sample.weight.count, sample.weight.nanos].map(signed));
-        entry.labels.extend(&label_sets[sample.labels as usize]);
-        message::encode(wire::SAMPLES, &entry, &mut bytes);
+        uint64::encode_packed(wire::LOCATION_IDS, &ids, &mut entry);
+        int64::encode_packed(wire::VALUES, &values, &mut entry);
+        entry.extend(&label_sets[sample.labels as usize]);
+        bytes::encode(wire::SAMPLES, &entry, &mut file);
     }
     let lost = (profile.lost != Weight::default()).then(|| lost_comment(of, profile.lost));
     let comments = lost.map(|text| tables.string(text)).into_iter().collect();
@@ -79,8 +81,8 @@ pub fn encode_pprof(profile: &Profile) -> Vec<u8> {
         period: signed(profile.period_nanos),
         comments,
     };
-    bytes.extend(rest.encode_to_vec());
-    bytes
+    file.extend(rest.encode_to_vec());
+    file
 }
 
 /// The outermost location of the heaviest stack that is not the system's.
@@ -118,13 +120,18 @@ impl<'a> Tables<'a> {
         }
     }
 
-    fn labels(&mut self, labels: &'a Labels) -> Vec<wire::Label> {
-        let labels = labels.iter().map(|(name, value)| wire::Label {
-            key: self.string(&**name),
-            text: self.string(&**value),
-            number: 0,
-        });
-        labels.collect()
+    /// As the fields of a sample.
+    fn labels(&mut self, labels: &'a Labels) -> Vec<u8> {
+        let mut fields = Vec::new();
+        for (name, value) in labels {
+            let label = wire::Label {
+                key: self.string(&**name),
+                text: self.string(&**value),
+                number: 0,
+            };
+            message::encode(wire::LABELS, &label, &mut fields);
+        }
+        fields
     }
 
     fn mapping(&mut self, location: &'a Location) -> u64 {
