@@ -1,5 +1,7 @@
 //! Reads folded stacks: lines of `root;...;leaf COUNT`.
 
+use std::path::Path;
+
 use anyhow::{Context, Result};
 
 pub struct Stack {
@@ -12,6 +14,15 @@ pub fn parse(text: &str) -> Result<Vec<Stack>> {
     text.lines()
         .map(|line| parse_line(line).with_context(|| format!("`{line}` is not a folded stack")))
         .collect()
+}
+
+/// For a file whose lines start with the process.
+pub fn read_without_processes(path: &Path) -> Result<Vec<Stack>> {
+    let mut stacks = parse(&fs_err::read_to_string(path)?)?;
+    for stack in &mut stacks {
+        stack.frames.remove(0);
+    }
+    Ok(stacks)
 }
 
 fn parse_line(line: &str) -> Option<Stack> {

@@ -15,6 +15,7 @@ use super::meter::field;
 // From linux/bpf.h.
 const MAP_LOOKUP_ELEM: i32 = 1;
 const MAP_GET_NEXT_KEY: i32 = 4;
+const PROG_LOAD: i32 = 5;
 const PROG_GET_FD_BY_ID: i32 = 13;
 const MAP_GET_FD_BY_ID: i32 = 14;
 const OBJ_GET_INFO_BY_FD: i32 = 15;
@@ -94,9 +95,24 @@ fn bpf_descriptors(pid: u32) -> impl Iterator<Item = String> {
     })
 }
 
-fn own_field(fd: &OwnedFd, name: &str) -> Result<u64> {
+pub fn own_field(fd: &OwnedFd, name: &str) -> Result<u64> {
     let info = fs_err::read_to_string(format!("/proc/self/fdinfo/{}", fd.as_raw_fd()))?;
     field(&info, name).with_context(|| format!("this kernel does not report {name}"))
+}
+
+/// A program for a perf event that returns zero.
+pub fn load_empty_program() -> io::Result<OwnedFd> {
+    const TYPE_PERF_EVENT: u64 = 7;
+    // r0 = 0; exit
+    let code: [u64; 2] = [0xb7, 0x95];
+    let kind_and_length = TYPE_PERF_EVENT | (code.len() as u64) << 32;
+    let mut request = [
+        kind_and_length,
+        code.as_ptr() as u64,
+        c"MIT".as_ptr() as u64,
+    ];
+    // SAFETY: both pointers outlive the call, which returns a descriptor that nothing else owns.
+    unsafe { bpf(PROG_LOAD, &mut request).map(|fd| OwnedFd::from_raw_fd(fd)) }
 }
 
 fn used_maps(program: &OwnedFd) -> io::Result<Vec<u32>> {

@@ -1,28 +1,23 @@
 //! Runs every profiler on every workload, in interleaved rounds.
 
 use std::collections::BTreeMap;
-use std::env;
-use std::path::{Path, PathBuf};
-use std::process::Command;
+use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use clap::{Args, ValueEnum, value_parser};
 
 use super::bpf_usage::RunTimeStats;
-use super::meter::Usage;
-use super::profilers::{Profiler, Session};
-use super::quality::Quality;
+use super::profilers::{Profiler, Run, Session, Tools};
 use super::workloads::Workload;
-use super::{switches, table};
-use crate::command::{CommandExt, as_root};
-use crate::{install, paths, release};
+use super::{as_root_again, onset, switches, table};
+use crate::paths;
 
 #[derive(Args)]
 pub struct Options {
     /// Samples a second; lightswitch takes only primes
-    #[arg(long, default_value_t = 97)]
-    pub frequency: u32,
+    #[arg(long, value_delimiter = ',', default_values_t = [19, 97])]
+    frequencies: Vec<u32>,
     /// The length of each run, in whole seconds
     #[arg(long, default_value = "15s", value_parser = whole_seconds)]
     pub duration: Duration,
@@ -33,15 +28,24 @@ pub struct Options {
     pub workloads: Vec<Workload>,
     #[arg(long, value_enum, value_delimiter = ',', default_values_t = Profiler::value_variants().to_vec())]
     profilers: Vec<Profiler>,
-    /// Leave out the slowdown by off-CPU profiles
-    #[arg(long)]
-    no_off_cpu: bool,
+    #[arg(long, value_enum, value_delimiter = ',', default_values_t = Part::value_variants().to_vec())]
+    parts: Vec<Part>,
     /// Where the other profilers are installed [default: target/peers]
     #[arg(long, value_name = "DIR")]
     peers: Option<PathBuf>,
     /// Set when the task calls itself as root, with everything built
     #[arg(long, hide = true)]
     measure: Option<PathBuf>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
+enum Part {
+    /// CPU and memory on each workload
+    Workloads,
+    /// The first whole stack, and the time that interrupts take, at the highest frequency
+    Onset,
+    /// The slowdown by off-CPU profiles
+    OffCpu,
 }
 
 fn whole_seconds(text: &str) -> Result<Duration> {
@@ -51,46 +55,53 @@ fn whole_seconds(text: &str) -> Result<Duration> {
     Ok(duration)
 }
 
-pub struct Run {
-    pub usage: Usage,
-    pub quality: Quality,
-}
-
 pub type Results = BTreeMap<(Workload, Profiler), Vec<Run>>;
 
 pub fn run(options: Options) -> Result<()> {
     let peers = options.peers.clone();
     let peers = std::path::absolute(peers.unwrap_or(paths::target().join("peers")))?;
-    if let Some(ours) = &options.measure {
-        let results = measure(&options, ours, &peers)?;
-        print!("{}", table::report(&options, &results)?);
-        if !options.no_off_cpu {
-            print!("{}", switches::report(ours, options.rounds)?);
+    let Some(ours) = &options.measure else {
+        options.workloads.iter().try_for_each(|it| it.install())?;
+        options
+            .profilers
+            .iter()
+            .try_for_each(|it| it.install(&peers))?;
+        if options.parts.contains(&Part::OffCpu) {
+            Profiler::Perf.install(&peers)?;
         }
-        return Ok(());
+        return as_root_again();
+    };
+    let tools = Tools {
+        ours,
+        peers: &peers,
+    };
+    let stats = RunTimeStats::enable()?;
+    print!("{}", table::heading(&options)?);
+    if options.parts.contains(&Part::Workloads) {
+        for &frequency in &options.frequencies {
+            print!(
+                "{}",
+                table::report(frequency, &measure(&options, tools, frequency)?)
+            );
+        }
     }
-
-    // For names in libc, which is how a stack is known to reach its root.
-    install::packages(&["libc6-dbg"])?;
-    if !options.no_off_cpu {
-        install::packages(&["linux-perf"])?;
+    if options.parts.contains(&Part::Onset)
+        && let Some(&frequency) = options.frequencies.iter().max()
+    {
+        print!(
+            "{}",
+            onset::report(tools, &options.profilers, frequency, options.rounds)?
+        );
     }
-    for workload in &options.workloads {
-        workload.install()?;
+    // Timing a program that runs at every switch would add to the slowdown.
+    drop(stats);
+    if options.parts.contains(&Part::OffCpu) {
+        print!("{}", switches::report(ours, options.rounds)?);
     }
-    for profiler in &options.profilers {
-        profiler.install(&peers)?;
-    }
-    let mut again = Command::new(env::current_exe()?);
-    again.args(env::args_os().skip(1));
-    again.arg("--measure").arg(release::native()?);
-    again.env("PATH", install::search_path()?);
-    again.env("CARGO_TARGET_DIR", paths::target());
-    as_root(again).run()
+    Ok(())
 }
 
-fn measure(options: &Options, ours: &Path, peers: &Path) -> Result<Results> {
-    let _stats = RunTimeStats::enable()?;
+fn measure(options: &Options, tools: Tools, frequency: u32) -> Result<Results> {
     let mut results = Results::new();
     let mut order = options.profilers.clone();
     for round in 1..=options.rounds {
@@ -99,9 +110,10 @@ fn measure(options: &Options, ours: &Path, peers: &Path) -> Result<Results> {
                 .iter()
                 .filter(|profiler| profiler.can_profile(workload))
             {
-                let title = format!("round {round}: {profiler} on {workload}");
+                let title = format!("round {round}: {profiler} on {workload} at {frequency} Hz");
                 eprintln!("{title}");
-                let run = run_once(options, workload, profiler, ours, peers).context(title)?;
+                let run = run_once(tools, profiler, workload, frequency, options.duration)
+                    .context(title)?;
                 results.entry((workload, profiler)).or_default().push(run);
             }
         }
@@ -112,25 +124,24 @@ fn measure(options: &Options, ours: &Path, peers: &Path) -> Result<Results> {
 }
 
 fn run_once(
-    options: &Options,
-    workload: Workload,
+    tools: Tools,
     profiler: Profiler,
-    ours: &Path,
-    peers: &Path,
+    workload: Workload,
+    frequency: u32,
+    duration: Duration,
 ) -> Result<Run> {
     // A new folder each time, so that no profiler finds a cache from its last run.
     let folder = tempfile::tempdir()?;
-    let mut running = workload.start(options.duration, folder.path())?;
+    let mut running = workload.start(duration, folder.path())?;
     let session = Session {
-        ours,
-        peers,
+        tools,
         folder: folder.path(),
         pid: running.pid(),
-        frequency: options.frequency,
-        duration: options.duration,
+        frequency,
+        duration,
     };
-    let (usage, quality) = profiler.profile(&session)?;
+    let run = profiler.profile(&session)?;
     running.check_alive()?;
-    ensure!(quality.samples > 0, "the profile is empty");
-    Ok(Run { usage, quality })
+    ensure!(run.quality.samples > 0, "the profile is empty");
+    Ok(run)
 }

@@ -1,22 +1,26 @@
 //! Measures a profiler from outside: its whole process tree, and its part of the kernel.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::fs;
+use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 use std::thread::sleep;
 use std::time::{Duration, Instant};
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use nix::sys::prctl::set_child_subreaper;
 use nix::sys::resource::{UsageWho, getrusage};
 use nix::sys::time::TimeValLike;
 use nix::sys::wait::{Id, WaitPidFlag, WaitStatus, waitid, waitpid};
+use nix::time::clock_getcpuclockid;
 use nix::unistd::Pid;
 
 use super::bpf_usage::Programs;
 use crate::command::{Background, CommandExt};
 
+/// The most time that a profiler may need beyond the duration that it was given.
+pub const GRACE: Duration = Duration::from_secs(120);
 const POLL_INTERVAL: Duration = Duration::from_millis(25);
 
 pub struct Usage {
@@ -25,6 +29,30 @@ pub struct Usage {
     pub bpf: Duration,
     /// At the moment when the sum of its parts was highest.
     pub peak: Memory,
+    readings: Vec<Reading>,
+}
+
+/// The times are since the start.
+#[derive(Clone, Copy)]
+pub struct Reading {
+    pub elapsed: Duration,
+    pub cpu: Duration,
+    pub bpf: Duration,
+    pub memory: Memory,
+}
+
+impl Usage {
+    /// The share of one CPU that it took, with BPF, between two times since its start.
+    pub fn rate(&self, from: Duration, until: Duration) -> Option<f64> {
+        let at = |time| {
+            self.readings
+                .iter()
+                .rfind(|reading| reading.elapsed <= time)
+        };
+        let (first, last) = (at(from)?, at(until)?);
+        let taken = (last.cpu + last.bpf).checked_sub(first.cpu + first.bpf)?;
+        Some(taken.div_duration_f64(last.elapsed - first.elapsed))
+    }
 }
 
 #[derive(Clone, Copy, Default)]
@@ -45,7 +73,8 @@ pub struct Meter {
     /// Every process seen, with its highest resident size so far.
     high_water: HashMap<u32, u64>,
     programs: Programs,
-    peak: Memory,
+    started: Instant,
+    readings: Vec<Reading>,
 }
 
 impl Meter {
@@ -61,12 +90,26 @@ impl Meter {
             log: log.to_owned(),
             high_water: HashMap::new(),
             programs: Programs::default(),
-            peak: Memory::default(),
+            started: Instant::now(),
+            readings: Vec::new(),
         })
     }
 
     pub fn pid(&self) -> Pid {
         Pid::from_raw(self.root.id().cast_signed())
+    }
+
+    pub fn latest(&self) -> Result<Reading> {
+        self.readings
+            .last()
+            .copied()
+            .context("the profiler ended at once")
+    }
+
+    pub fn peak(&self) -> Memory {
+        let all = self.readings.iter().map(|reading| reading.memory);
+        all.max_by_key(|memory| memory.total_bytes())
+            .unwrap_or_default()
     }
 
     /// Watches until `done` says so, the profiler exits or `limit` has passed.
@@ -100,7 +143,8 @@ impl Meter {
         Ok(Usage {
             cpu: cpu_of_reaped_children()? - before,
             bpf: self.programs.run_time()?,
-            peak: self.peak,
+            peak: self.peak(),
+            readings: self.readings,
         })
     }
 
@@ -112,18 +156,25 @@ impl Meter {
 
     fn poll(&mut self) -> Result<()> {
         let pids = process_tree(self.root.id());
+        let mut shared = SharedCode::default();
+        let resident = pids
+            .iter()
+            .filter_map(|&pid| self.resident(pid, &mut shared));
         let memory = Memory {
-            resident_bytes: pids.iter().filter_map(|&pid| self.resident(pid)).sum(),
+            resident_bytes: resident.sum::<u64>().saturating_sub(shared.repeated_bytes),
             map_bytes: self.programs.observe(&pids)?,
         };
-        if memory.total_bytes() > self.peak.total_bytes() {
-            self.peak = memory;
-        }
+        self.readings.push(Reading {
+            elapsed: self.started.elapsed(),
+            cpu: tree_cpu(self.root.id()),
+            bpf: self.programs.run_time()?,
+            memory,
+        });
         Ok(())
     }
 
     /// The most that `pid` is known to have held since the last poll.
-    fn resident(&mut self, pid: u32) -> Option<u64> {
+    fn resident(&mut self, pid: u32, shared: &mut SharedCode) -> Option<u64> {
         let status = fs::read_to_string(format!("/proc/{pid}/status")).ok()?;
         let smaps = fs::read_to_string(format!("/proc/{pid}/smaps")).ok()?;
         let high_water = field(&status, "VmHWM")?;
@@ -133,6 +184,7 @@ impl Meter {
             return None;
         };
         let earlier = std::mem::replace(seen, high_water);
+        shared.add(pid, &smaps);
         let kib = if high_water > earlier {
             high_water
         } else {
@@ -152,6 +204,65 @@ fn kernel_buffer_correction_kib(smaps: &str) -> i64 {
     };
     let (map, ring) = ("anon_inode:bpf-map", "anon_inode:[perf_event]");
     sum(ring, "Size") - sum(ring, "Rss") - sum(map, "Rss")
+}
+
+/// The pages of files that several of a profiler's processes have mapped, which take memory once.
+#[derive(Default)]
+struct SharedCode {
+    frames: HashSet<u64>,
+    repeated_bytes: u64,
+}
+
+impl SharedCode {
+    fn add(&mut self, pid: u32, smaps: &str) -> Option<()> {
+        const IS_PRESENT_FILE_PAGE: u64 = 1 << 63 | 1 << 61;
+        const FRAME: u64 = (1 << 55) - 1;
+        let page_bytes = field(smaps, "KernelPageSize")? * 1024;
+        let pagemap = fs::File::open(format!("/proc/{pid}/pagemap")).ok()?;
+        let executable = fs::read_link(format!("/proc/{pid}/exe")).ok()?;
+        let is_code =
+            |line: &&str| line.ends_with(&*executable.to_string_lossy()) || line.contains(".so");
+        for line in smaps.lines().filter(is_code) {
+            let (start, end) = line.split_once(' ')?.0.split_once('-')?;
+            let [start, end] = [start, end].map(|text| u64::from_str_radix(text, 16).ok());
+            let (first, end) = (start? / page_bytes, end? / page_bytes);
+            let mut entries = vec![0; (end - first) as usize * 8];
+            pagemap.read_exact_at(&mut entries, first * 8).ok()?;
+            for entry in entries
+                .as_chunks()
+                .0
+                .iter()
+                .copied()
+                .map(u64::from_ne_bytes)
+            {
+                // Without privileges, every frame is shown as zero.
+                let is_known =
+                    entry & IS_PRESENT_FILE_PAGE == IS_PRESENT_FILE_PAGE && entry & FRAME != 0;
+                if is_known && !self.frames.insert(entry & FRAME) {
+                    self.repeated_bytes += page_bytes;
+                }
+            }
+        }
+        Some(())
+    }
+}
+
+/// Of a process and its descendants so far, whether they still run or have been waited for.
+pub fn tree_cpu(pid: u32) -> Duration {
+    const TICK: Duration = Duration::from_millis(10);
+    let of_process = |pid: u32| {
+        let own = clock_getcpuclockid(Pid::from_raw(pid.cast_signed()))
+            .ok()?
+            .now()
+            .ok()?;
+        let stat = fs::read_to_string(format!("/proc/{pid}/stat")).ok()?;
+        let children = stat.rsplit_once(") ")?.1.split(' ').skip(13).take(2);
+        let ticks = children
+            .filter_map(|ticks| ticks.parse::<u32>().ok())
+            .sum::<u32>();
+        Some(Duration::from(own) + TICK * ticks)
+    };
+    process_tree(pid).into_iter().filter_map(of_process).sum()
 }
 
 fn process_tree(pid: u32) -> Vec<u32> {

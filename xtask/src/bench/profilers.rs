@@ -1,29 +1,33 @@
 //! How each profiler is installed and run, and how its profile is read.
 
+use std::fmt;
 use std::path::{Path, PathBuf};
-use std::process::{Command, Stdio};
+use std::process::Command;
 use std::time::Duration;
-use std::{fmt, io};
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use clap::ValueEnum;
 use fs_err as fs;
 use nix::sys::signal::{Signal, kill};
+use nix::unistd::Pid;
 
-use super::meter::{Meter, Usage};
+use super::agent::Agent;
+use super::meter::{GRACE, Meter, Usage};
 use super::namespace::Namespace;
 use super::quality::{self, Quality};
-use super::workloads::{Workload, free_port};
+use super::workloads::Workload;
 use crate::cargo::cargo;
 use crate::command::CommandExt;
+use crate::folded::{self, Stack};
+use crate::install;
 use crate::runtimes::PY_SPY;
-use crate::{folded, install};
 
 const LIGHTSWITCH_VERSION: &str = "0.7.0";
 const PROFILE_BEE_VERSION: &str = "0.3.13";
 
-/// The most time that a profiler may need beyond the duration that it was given.
-const GRACE: Duration = Duration::from_secs(120);
+/// `$0` is the PID, and the frequency and the seconds follow. Its cache goes in the current folder.
+const PERF: &str = "export HOME=$PWD; perf record --quiet --call-graph dwarf -e cpu-clock -p $0 -F $1 -- sleep $2 && \
+                    perf script --no-inline -F ip,sym >perf.txt";
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, ValueEnum)]
 pub enum Profiler {
@@ -31,13 +35,35 @@ pub enum Profiler {
     Agent,
     Lightswitch,
     ProfileBee,
+    Perf,
     PySpy,
+}
+
+/// Our executable, and the folder where the peers are installed.
+#[derive(Clone, Copy)]
+pub struct Tools<'a> {
+    pub ours: &'a Path,
+    pub peers: &'a Path,
+}
+
+pub struct Run {
+    pub usage: Usage,
+    pub stacks: Vec<Stack>,
+    pub quality: Quality,
+    /// The share of one CPU in the second half of the run.
+    pub warm_rate: Option<f64>,
+}
+
+impl Run {
+    pub fn bpf_micros(&self) -> Option<f64> {
+        let total = Some(self.usage.bpf).filter(|time| !time.is_zero())?;
+        Some(total.as_secs_f64() * 1e6 / self.quality.samples as f64)
+    }
 }
 
 /// What one run needs to know.
 pub struct Session<'a> {
-    pub ours: &'a Path,
-    pub peers: &'a Path,
+    pub tools: Tools<'a>,
     pub folder: &'a Path,
     pub pid: u32,
     pub frequency: u32,
@@ -57,6 +83,7 @@ impl Profiler {
         cargo.arg(peers);
         match self {
             Self::Record | Self::Agent => Ok(()),
+            Self::Perf => install::packages(&["linux-perf"]),
             Self::PySpy => py_spy().map(drop),
             Self::Lightswitch => {
                 install::go()?;
@@ -79,19 +106,38 @@ impl Profiler {
     pub fn can_profile(self, workload: Workload) -> bool {
         match self {
             Self::Record | Self::Agent => true,
-            Self::Lightswitch | Self::ProfileBee => workload.runtime().is_none(),
+            Self::Lightswitch | Self::ProfileBee | Self::Perf => workload.runtime().is_none(),
             Self::PySpy => workload == Workload::Python,
         }
     }
 
-    pub fn profile(self, session: &Session<'_>) -> Result<(Usage, Quality)> {
-        match self {
+    pub fn is_ours(self) -> bool {
+        matches!(self, Self::Record | Self::Agent)
+    }
+
+    pub fn profile(self, session: &Session<'_>) -> Result<Run> {
+        let (usage, stacks) = match self {
             Self::Record => session.record(),
             Self::Agent => session.agent(),
             Self::Lightswitch => session.lightswitch(),
             Self::ProfileBee => session.profile_bee(),
+            Self::Perf => session.perf(),
             Self::PySpy => session.py_spy(),
+        }?;
+        let mut quality = Quality::of(&stacks);
+        if self == Self::PySpy {
+            // It has no native frames in this mode, so its stacks are not judged.
+            quality = Quality::without_stacks(quality.samples);
         }
+        // perf leaves all of its work to the report.
+        let warm_rate = usage.rate(session.duration / 2, session.duration);
+        let warm_rate = warm_rate.filter(|_| self != Self::Perf);
+        Ok(Run {
+            usage,
+            stacks,
+            quality,
+            warm_rate,
+        })
     }
 }
 
@@ -102,6 +148,7 @@ impl fmt::Display for Profiler {
             Self::Agent => write!(f, "`profiler agent`"),
             Self::Lightswitch => write!(f, "lightswitch {LIGHTSWITCH_VERSION}"),
             Self::ProfileBee => write!(f, "profile-bee {PROFILE_BEE_VERSION}"),
+            Self::Perf => write!(f, "perf"),
             Self::PySpy => f.write_str(&PY_SPY.replace('=', " ")),
         }
     }
@@ -113,44 +160,35 @@ fn py_spy() -> Result<PathBuf> {
 }
 
 impl Session<'_> {
-    fn record(&self) -> Result<(Usage, Quality)> {
+    fn record(&self) -> Result<(Usage, Vec<Stack>)> {
         let mut record = self.our_command("record");
         record.arg(format!("--duration={}s", self.duration.as_secs()));
         self.folded_run(&mut record)
     }
 
-    /// The agent writes no file. It answers one query before it is stopped.
-    fn agent(&self) -> Result<(Usage, Quality)> {
-        let address = format!("127.0.0.1:{}", free_port()?);
-        let data = self.folder.join("data");
-        let mut agent = self.our_command("agent");
-        agent.args(["--listen", &address, "--data-dir"]).arg(&data);
-        let mut meter = Meter::start(&mut agent, &self.log())?;
-        meter.watch(self.duration, || false)?;
-
-        let mut top = Command::new(self.ours)
-            .args(["top", "--server", &format!("http://{address}")])
-            .arg(format!("--since={}s", (self.duration + GRACE).as_secs()))
-            .arg("--token-file")
-            .arg(data.join("token"))
-            .stdout(Stdio::piped())
-            .start()?;
-        meter.watch(GRACE, || !matches!(top.try_wait(), Ok(None)))?;
-        kill(meter.pid(), Signal::SIGTERM)?;
-        let usage = meter.finish(GRACE)?;
-
-        let answer = io::read_to_string(top.stdout.take().expect("it is piped"))?;
-        let mut counts = answer
-            .lines()
-            .filter_map(|line| line.split_once(" samples, "));
-        let samples = counts.find_map(|(count, _)| count.parse().ok());
-        let samples = samples.with_context(|| format!("`top` counted no samples:\n{answer}"))?;
-        Ok((usage, Quality::without_stacks(samples)))
+    fn agent(&self) -> Result<(Usage, Vec<Stack>)> {
+        self.announce_start()?;
+        let mut agent = Agent::start(self.our_command("agent"), self.folder)?;
+        agent.meter.watch(self.duration, || false)?;
+        agent.finish()
     }
 
-    fn lightswitch(&self) -> Result<(Usage, Quality)> {
+    fn perf(&self) -> Result<(Usage, Vec<Stack>)> {
+        let mut shell = Command::new("sh");
+        shell.args(["-c", PERF]).current_dir(self.folder);
+        let numbers = [
+            self.pid.into(),
+            self.frequency.into(),
+            self.duration.as_secs(),
+        ];
+        let usage = self.run_to_end(shell.args(numbers.map(|number| number.to_string())))?;
+        let text = fs::read_to_string(self.folder.join("perf.txt"))?;
+        Ok((usage, quality::parse_perf_script(&text)))
+    }
+
+    fn lightswitch(&self) -> Result<(Usage, Vec<Stack>)> {
         let namespace = Namespace::new(self.pid, self.folder)?;
-        let mut command = namespace.command(&self.peers.join("bin/lightswitch"));
+        let mut command = namespace.command(&self.tools.peers.join("bin/lightswitch"));
         command
             .arg(format!("--pids={}", self.pid))
             .arg(format!("--sample-freq={}", self.frequency))
@@ -170,12 +208,12 @@ impl Session<'_> {
             ])
             .arg(self.folder.join("profile.pb"))
             .read()?;
-        Ok((usage, Quality::of(&quality::parse_pprof_traces(&traces))))
+        Ok((usage, quality::parse_pprof_traces(&traces)))
     }
 
-    fn profile_bee(&self) -> Result<(Usage, Quality)> {
+    fn profile_bee(&self) -> Result<(Usage, Vec<Stack>)> {
         let namespace = Namespace::new(self.pid, self.folder)?;
-        let mut command = namespace.command(&self.peers.join("bin/probee"));
+        let mut command = namespace.command(&self.tools.peers.join("bin/probee"));
         command
             .arg(format!("--pid={}", self.pid))
             .arg(format!("--frequency={}", self.frequency))
@@ -184,41 +222,37 @@ impl Session<'_> {
         self.folded_run(&mut command)
     }
 
-    /// It has no native frames in this mode, so its stacks are not judged.
-    fn py_spy(&self) -> Result<(Usage, Quality)> {
+    fn py_spy(&self) -> Result<(Usage, Vec<Stack>)> {
         let mut command = Command::new(py_spy()?);
         command
             .args(["record", "--nonblocking", "--format=raw"])
             .arg(format!("--pid={}", self.pid))
             .arg(format!("--rate={}", self.frequency))
             .arg(format!("--duration={}", self.duration.as_secs()));
-        let (usage, quality) = self.folded_run(&mut command)?;
-        Ok((usage, Quality::without_stacks(quality.samples)))
+        self.folded_run(&mut command)
     }
 
     fn our_command(&self, subcommand: &str) -> Command {
-        let mut command = Command::new(self.ours);
+        let mut command = Command::new(self.tools.ours);
         command.arg(subcommand).arg(format!("--pid={}", self.pid));
         command.arg(format!("--frequency={}", self.frequency));
         command
     }
 
     /// For a profiler that writes `process;root;...;leaf COUNT` to the file after `-o`.
-    fn folded_run(&self, command: &mut Command) -> Result<(Usage, Quality)> {
+    fn folded_run(&self, command: &mut Command) -> Result<(Usage, Vec<Stack>)> {
         let profile = self.folder.join("profile.folded");
         let usage = self.run_to_end(command.arg("-o").arg(&profile))?;
-        let mut stacks = folded::parse(&fs::read_to_string(profile)?)?;
-        for stack in &mut stacks {
-            stack.frames.remove(0);
-        }
-        Ok((usage, Quality::of(&stacks)))
+        Ok((usage, folded::read_without_processes(&profile)?))
     }
 
     fn run_to_end(&self, command: &mut Command) -> Result<Usage> {
-        Meter::start(command, &self.log())?.finish(self.duration + GRACE)
+        self.announce_start()?;
+        Meter::start(command, &self.folder.join("profiler.log"))?.finish(self.duration + GRACE)
     }
 
-    fn log(&self) -> PathBuf {
-        self.folder.join("profiler.log")
+    /// `clock.c` starts to count, and other programs ignore it.
+    fn announce_start(&self) -> Result<()> {
+        Ok(kill(Pid::from_raw(self.pid.cast_signed()), Signal::SIGURG)?)
     }
 }

@@ -16,6 +16,8 @@ pub struct Quality {
     pub samples: u64,
     /// The share of samples whose stack reaches its root.
     pub rooted: Option<f64>,
+    /// The share of samples whose stack the profiler has not marked as cut.
+    pub unmarked: Option<f64>,
     /// The share of all samples' frames that have a name.
     pub named: Option<f64>,
 }
@@ -25,14 +27,15 @@ impl Quality {
         Self {
             samples,
             rooted: None,
+            unmarked: None,
             named: None,
         }
     }
 
     pub fn of(stacks: &[Stack]) -> Self {
-        let has = |frame: &str, words: &[&str]| words.iter().any(|word| frame.contains(word));
         let samples = folded::count(stacks, |_| true);
-        let rooted = folded::count(stacks, |frames| frames.iter().any(|f| has(f, &ROOTS)));
+        let rooted = folded::count(stacks, is_rooted);
+        let unmarked = folded::count(stacks, |frames| !frames.iter().any(|f| has(f, &MARKERS)));
         let (mut frames, mut named) = (0, 0);
         for stack in stacks {
             for frame in stack.frames.iter().filter(|frame| !has(frame, &MARKERS)) {
@@ -45,9 +48,36 @@ impl Quality {
         Self {
             samples,
             rooted: Some(rooted as f64 / samples as f64),
+            unmarked: Some(unmarked as f64 / samples as f64),
             named: Some(named as f64 / frames as f64),
         }
     }
+}
+
+fn has(frame: &str, words: &[&str]) -> bool {
+    words.iter().any(|word| frame.contains(word))
+}
+
+pub fn is_rooted(frames: &[String]) -> bool {
+    frames.iter().any(|frame| has(frame, &ROOTS))
+}
+
+/// Reads the output of `perf script -F ip,sym`: a paragraph for each sample, from the leaf.
+pub fn parse_perf_script(text: &str) -> Vec<Stack> {
+    let samples = text
+        .split("\n\n")
+        .filter(|sample| !sample.trim().is_empty());
+    let stack = |sample: &str| {
+        let frames = sample
+            .lines()
+            .rev()
+            .filter_map(|line| line.trim().split_once(' '));
+        Stack {
+            frames: frames.map(|(_, name)| name.to_owned()).collect(),
+            samples: 1,
+        }
+    };
+    samples.map(stack).collect()
 }
 
 /// Reads the output of `go tool pprof -traces`. Between two rules come a sample's labels, then its

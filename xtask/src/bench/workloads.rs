@@ -26,6 +26,10 @@ pub enum Workload {
     Redis,
     /// xz -9 on an endless stream
     Xz,
+    /// SQLite sorting and grouping
+    Sqlite,
+    /// Perl matching patterns and filling hashes
+    Perl,
     /// CPython parsing a module and writing it out again, without end
     Python,
     /// javac, run again and again in one JVM
@@ -34,17 +38,27 @@ pub enum Workload {
     Node,
 }
 
+const SQLITE_WORK: &str = "with recursive rounds(n) as (select 1 union all select n + 1 from rounds) \
+    select max((with recursive words(k) as (select n union all select k + 1 from words limit 50000) \
+    select count(*) from (select printf('%x', k * k % 9973) as word from words group by word order by sum(k)))) \
+    from rounds";
+const PERL_WORK: &str = r"while (1) { my %seen; $seen{$_}++ for join(' ', map { rand } 1..5000) =~ /(\d{3})/g;
+    my @sorted = sort { $seen{$a} <=> $seen{$b} } keys %seen }";
 const PYTHON_WORK: &str = "import ast, inspect, typing\nsource = inspect.getsource(typing)\n\
                            while True: ast.unparse(ast.parse(source))";
 const NODE_WORK: &str = "const ts = require(process.argv[1]);\
     for (;;) ts.getPreEmitDiagnostics(ts.createProgram([process.argv[1] + '/lib/typescript.d.ts'], {}))";
 
 /// The process to profile comes last, so that those that keep it busy are stopped first.
-pub struct Running(Vec<Background>);
+pub struct Running(pub Vec<Background>);
 
 impl Running {
     pub fn pid(&self) -> u32 {
         self.0[self.0.len() - 1].id()
+    }
+
+    pub fn pids(&self) -> Vec<u32> {
+        self.0.iter().map(|process| process.id()).collect()
     }
 
     pub fn check_alive(&mut self) -> Result<()> {
@@ -63,6 +77,8 @@ impl Workload {
             Self::Clang => install::packages(&["clang", "g++"]),
             Self::Redis => install::redis_server(),
             Self::Xz => install::packages(&["xz-utils"]),
+            Self::Sqlite => install::packages(&["sqlite3"]),
+            Self::Perl => install::packages(&["perl"]),
             Self::Python | Self::Java => self.program().map(drop),
             Self::Node => self.program().and(typescript()).map(drop),
         }
@@ -82,13 +98,19 @@ impl Workload {
             (_, Some((runtime, version))) => runtime.install(version)?,
             (Self::Clang, _) => "clang++".into(),
             (Self::Redis, _) => "redis-server".into(),
+            (Self::Sqlite, _) => "sqlite3".into(),
+            (Self::Perl, _) => "perl".into(),
             _ => "xz".into(),
         })
     }
 
     /// The program's name and release.
     pub fn version(self) -> Result<String> {
-        let banner = Command::new(self.program()?).arg("--version").read()?;
+        let words: &[&str] = match self {
+            Self::Perl => &["-e", "print $^V"],
+            _ => &["--version"],
+        };
+        let banner = Command::new(self.program()?).args(words).read()?;
         let mut words = banner.trim_start_matches('v').split(['=', ' ', '\n']);
         let release = words.find(|word| word.starts_with(|c: char| c.is_ascii_digit()));
         Ok(format!("{self} {}", release.unwrap_or(&banner)))
@@ -100,7 +122,10 @@ impl Workload {
         target.current_dir(folder).stdout(Stdio::null());
         let processes = match self {
             Self::Clang => {
-                fs::write(folder.join("long.cpp"), cpp_source(duration))?;
+                const FUNCTIONS_A_SECOND: u64 = 30;
+                const SPARE_SECONDS: u64 = 10;
+                let functions = (duration.as_secs() + SPARE_SECONDS) * FUNCTIONS_A_SECOND;
+                fs::write(folder.join("long.cpp"), cpp_source(functions))?;
                 // Without the last flag, the driver may leave the work to a child.
                 target.args(["-O2", "-c", "long.cpp", "-fintegrated-cc1"]);
                 vec![target.start()?]
@@ -124,6 +149,8 @@ impl Workload {
                 let input = numbers.stdout.take().expect("it is piped");
                 vec![numbers, target.args(["-9", "-T1"]).stdin(input).start()?]
             }
+            Self::Sqlite => vec![target.args([":memory:", SQLITE_WORK]).start()?],
+            Self::Perl => vec![target.args(["-e", PERL_WORK]).start()?],
             Self::Python => vec![target.args(["-c", PYTHON_WORK]).start()?],
             Self::Java => {
                 fs::write(folder.join("Compile.java"), include_str!("Compile.java"))?;
@@ -144,6 +171,8 @@ impl fmt::Display for Workload {
             Self::Clang => "clang",
             Self::Redis => "Redis",
             Self::Xz => "xz",
+            Self::Sqlite => "SQLite",
+            Self::Perl => "Perl",
             Self::Python => "Python",
             Self::Java => "Java",
             Self::Node => "Node.js",
@@ -166,6 +195,16 @@ fn typescript() -> Result<PathBuf> {
     Ok(folder.join("node_modules/typescript"))
 }
 
+/// Builds a C program as a distribution would, but with its symbols.
+pub fn compile(name: &str, source: &str, folder: &Path) -> Result<PathBuf> {
+    let program = folder.join(name);
+    fs::write(program.with_extension("c"), source)?;
+    let mut gcc = Command::new("gcc");
+    gcc.args(["-O2", "-fomit-frame-pointer", "-o"]);
+    gcc.args([&program, &program.with_extension("c")]).run()?;
+    Ok(program)
+}
+
 /// A loopback port that nothing listens on.
 pub fn free_port() -> Result<u16> {
     let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?;
@@ -173,13 +212,11 @@ pub fn free_port() -> Result<u16> {
 }
 
 /// Each function instantiates the containers anew, for a type of its own.
-fn cpp_source(duration: Duration) -> String {
-    const FUNCTIONS_A_SECOND: u64 = 30;
-    const SPARE_SECONDS: u64 = 10;
+pub fn cpp_source(functions: u64) -> String {
     let mut source = String::from(
         "#include <algorithm>\n#include <map>\n#include <string>\n#include <vector>\n",
     );
-    for n in 0..(duration.as_secs() + SPARE_SECONDS) * FUNCTIONS_A_SECOND {
+    for n in 0..functions {
         writeln!(
             source,
             "struct Row{n} {{ long key; std::string name; }};
