@@ -29,6 +29,9 @@ pub struct Settings {
     /// How long the guest may print nothing before it counts as hung
     #[arg(long, default_value_t = Settings::default().timeout)]
     pub timeout: humantime::Duration,
+    /// Emulate the CPUs by turns. In parallel, QEMU 7.2 can go on running code that has been rewritten
+    #[arg(long)]
+    pub by_turns: bool,
 }
 
 impl Default for Settings {
@@ -36,6 +39,7 @@ impl Default for Settings {
         Self {
             kernel: Kernel::default(),
             timeout: std::time::Duration::from_secs(5 * 60).into(),
+            by_turns: false,
         }
     }
 }
@@ -151,8 +155,12 @@ impl Guest {
             // The architected algorithm for signing pointers is very slow to emulate.
             Arch::Aarch64 => ("virt", "max,pauth-impdef=on", "console=ttyAMA0"),
         };
+        let accelerator = match self.settings.by_turns {
+            true => "tcg,thread=single",
+            false => "tcg",
+        };
         let mut qemu = Command::new(format!("qemu-system-{}", self.arch));
-        qemu.args(["-machine", machine, "-cpu", cpu, "-accel", "tcg"])
+        qemu.args(["-machine", machine, "-cpu", cpu, "-accel", accelerator])
             .args(["-smp", "2", "-m", "3G", "-no-reboot"])
             .args(["-nodefaults", "-nic", "none", "-display", "none"])
             .args(["-kernel", "kernel", "-initrd", "initramfs", "-append"])

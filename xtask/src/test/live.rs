@@ -20,7 +20,12 @@ const NAMES_BOARD: &str = "report::host_only::arm64_profile_is_named_by_an_ordin
 const SOAK: &str = "safety::host_only::soak::";
 const NEEDS_FUSE: &str = "safety::host_only::failures::stalled_file_system";
 
+const TRANSCRIPT: &str = "tests.log";
 const RUNTIME_TESTS: &str = "runtimes::";
+/// The kernel steps each probed instruction in a page that all threads rewrite at once.
+const PROBE_TESTS: &str = "trace::";
+/// So few failures in a guest may be the emulator's, and are run once more.
+const MAX_REPEATED: usize = 3;
 /// These know no architecture, so the guest of the host's own is enough for them.
 const NEUTRAL_TESTS: [&str; 3] = ["comparing::", "debuginfod::", "serving::"];
 
@@ -118,39 +123,64 @@ fn command_on_host(tests: &Path, versions: Versions) -> Result<Command> {
     Ok(run)
 }
 
-/// The runtimes have a root of their own, and so a boot of their own.
+/// The runtimes need another root, and probes another way to emulate, so each has its own boot.
 pub fn in_guest(arch: Arch, settings: guest::Settings, filters: &[String]) -> Result<()> {
     let native_tests = test_binary(Arch::HOST)?;
-    let names = list(
+    let mut names = list(
         &native_tests,
         &select(&native_tests, "host_only::", filters)?,
     )?;
-    let (of_runtimes, mut others): (Vec<_>, Vec<_>) = names
-        .into_iter()
-        .partition(|name| name.starts_with(RUNTIME_TESTS));
-    if arch != Arch::HOST && filters.is_empty() {
-        others.retain(|name| !NEUTRAL_TESTS.iter().any(|start| name.starts_with(start)));
-    }
     paths::emptied(guest::out_dir(arch))?;
-    let boots = [(Root::Debian, others), (Root::Runtimes, of_runtimes)];
-    // The host's own tests cover its architecture's runtimes, and `doctor`'s the guest's verifier.
-    let is_wanted =
-        |root: Root| arch != Arch::HOST || !filters.is_empty() || matches!(root, Root::Debian);
-    for (root, names) in boots {
-        if is_wanted(root) && !names.is_empty() {
-            boot(arch, root, settings, names)?;
+
+    let mut take =
+        |start: &str| Vec::from_iter(names.extract_if(.., |name| name.starts_with(start)));
+    let (mut of_runtimes, of_probes) = (take(RUNTIME_TESTS), take(PROBE_TESTS));
+    if filters.is_empty() && arch == Arch::HOST {
+        // The host's own tests cover its runtimes, and `doctor`'s the guest's verifier.
+        of_runtimes.clear();
+    } else if filters.is_empty() {
+        names.retain(|name| !NEUTRAL_TESTS.iter().any(|start| name.starts_with(start)));
+    }
+    let by_turns = guest::Settings {
+        by_turns: true,
+        ..settings
+    };
+    for (root, settings, names) in [
+        (Root::Debian, settings, names),
+        (Root::Debian, by_turns, of_probes),
+        (Root::Runtimes, settings, of_runtimes),
+    ] {
+        let mut failed = boot(arch, root, settings, names)?;
+        if (1..=MAX_REPEATED).contains(&failed.len()) {
+            eprintln!(
+                "warning: these failed in the {arch} guest, and get a fresh boot: {failed:?}"
+            );
+            failed = boot(arch, root, settings, failed)?;
         }
+        ensure!(failed.is_empty(), "these tests failed: {failed:?}");
     }
     Ok(())
 }
 
-fn boot(arch: Arch, root: Root, settings: guest::Settings, names: Vec<String>) -> Result<()> {
+/// Returns the tests that failed.
+fn boot(
+    arch: Arch,
+    root: Root,
+    settings: guest::Settings,
+    names: Vec<String>,
+) -> Result<Vec<String>> {
+    if names.is_empty() {
+        return Ok(names);
+    }
     let native_tests = test_binary(Arch::HOST)?;
     let (tests, programs) = (test_binary(arch)?, programs(&native_tests, arch)?);
     let profiler = release::portable(arch)?;
     let inside = |path: &Path| format!("{PAYLOAD}/{}", path.file_name().unwrap().display());
     let mut command = vec![
-        "env".to_owned(),
+        "sh".to_owned(),
+        "-c".to_owned(),
+        format!("env \"$@\" | tee $PROFILER_TEST_OUT/{TRANSCRIPT}"),
+        "sh".to_owned(),
         "PROFILER_TEST_GUEST=1".to_owned(),
         format!("PROFILER_TEST_BINARY={}", inside(&profiler)),
         format!("PROFILER_TEST_PROGRAMS={}", inside(&programs)),
@@ -171,7 +201,19 @@ fn boot(arch: Arch, root: Root, settings: guest::Settings, names: Vec<String>) -
         settings,
         payload: vec![profiler, programs, tests],
     };
-    guest.run(&command, &guest::out_dir(arch))
+    guest.run(&command, &guest::out_dir(arch))?;
+    let transcript = fs_err::read(guest::out_dir(arch).join(TRANSCRIPT))?;
+    failures(&String::from_utf8_lossy(&transcript)).context("the tests did not reach their end")
+}
+
+/// The names that libtest lists before its verdict.
+fn failures(transcript: &str) -> Option<Vec<String>> {
+    let (before, verdict) = transcript.rsplit_once("\ntest result: ")?;
+    if verdict.starts_with("ok.") {
+        return Some(Vec::new());
+    }
+    let names = before.rsplit_once("\nfailures:\n")?.1.split_whitespace();
+    Some(Vec::from_iter(names.map(String::from))).filter(|names| !names.is_empty())
 }
 
 /// The programs that the tests profile, and the clients that they check the agent with.
@@ -279,4 +321,21 @@ fn programs(native_tests: &Path, arch: Arch) -> Result<PathBuf> {
     cross::provide_compilers(&mut prebuild, arch)?;
     prebuild.run()?;
     Ok(folder)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_verdict_of_ok_has_no_failures() {
+        let failed = "test a ... FAILED\n\nfailures:\n\nfailures:\n    a\n    b::c\n\ntest result: FAILED. 0";
+        assert_eq!(failures(failed).unwrap(), ["a", "b::c"]);
+        assert!(
+            failures("test a ... ok\n\ntest result: ok. 1 passed")
+                .unwrap()
+                .is_empty()
+        );
+        assert_eq!(failures("test a ... ok\ntest b ... "), None);
+    }
 }
