@@ -5,6 +5,7 @@ use profiler_common::abi::KernelLayout;
 
 use super::btf::Btf;
 use super::host::Lack;
+use crate::sys;
 
 const BTF_PATH: &str = "/sys/kernel/btf/vmlinux";
 
@@ -28,14 +29,21 @@ const TLS_FIELD: &str = match cfg!(target_arch = "x86_64") {
 };
 
 pub fn read() -> Result<KernelLayout> {
-    let bytes = std::fs::read(BTF_PATH).with_context(|| {
+    // From Linux 6.16 on it can be mapped. Reading takes a call for each of its 1,500 pages.
+    if let Ok(mapped) = sys::map_constant_file(BTF_PATH) {
+        return parse(&mapped);
+    }
+    parse(&std::fs::read(BTF_PATH).with_context(|| {
         Lack::new(
             format!("this kernel does not describe its types in {BTF_PATH}"),
             "Use one built with CONFIG_DEBUG_INFO_BTF, as those of current distributions are, and \
              have /sys mounted",
         )
-    })?;
-    let btf = Btf::parse(&bytes, STRUCTURES)
+    })?)
+}
+
+fn parse(bytes: &[u8]) -> Result<KernelLayout> {
+    let btf = Btf::parse(bytes, STRUCTURES)
         .with_context(|| format!("{BTF_PATH} is in a form that this version cannot read"))?;
     let field = |structure, path| {
         btf.offset(structure, path).with_context(|| {

@@ -42,6 +42,7 @@ use crate::throttling::Residents;
 use crate::worker::{Usage, Worker};
 use health::Totals;
 use reader::{Control, Reader};
+use rules::Rules;
 use settings::Measures;
 use thrift::Thrift;
 use walker::Walker;
@@ -75,11 +76,6 @@ impl Collector {
         let residents = labeller.residents.clone();
         let loaded = bpf::load(&settings)?;
         sys::release_code();
-        let (rule_worker, name_worker) = (Worker::start()?, Worker::start()?);
-        // Its replacements inherit this from the walker.
-        rule_worker.pid().into_iter().for_each(hasten);
-        let workers = [rule_worker.usage().clone(), name_worker.usage().clone()];
-        let namer = Namer::new(name_worker, loaded.kernel_names, &settings.debug)?;
         let totals = Arc::<Mutex<Totals>>::default();
         let control = Arc::new(Control::new()?);
         let (batch_sender, batches) = mpsc::channel();
@@ -88,6 +84,7 @@ impl Collector {
         let (members, mut programs, steer) = (loaded.members, loaded.programs, control.clone());
         let measures = Measures::new(&settings);
         let budgets = settings.budgets.unwrap_or_default();
+        let window = Window::starting_now(settings.keeps_times);
         let reader = Reader::start(
             loaded.sampler,
             measures.clone(),
@@ -95,7 +92,15 @@ impl Collector {
             control.clone(),
             budgets.queue_bytes(),
         )?;
+        let reader = spawn("reader", move || reader.run(&batch_sender))?;
         programs.start()?;
+
+        // Samples queue up meanwhile.
+        let (rule_worker, name_worker) = (Worker::start()?, Worker::start()?);
+        // Its replacements inherit this from the walker.
+        rule_worker.pid().into_iter().for_each(hasten);
+        let workers = [rule_worker.usage().clone(), name_worker.usage().clone()];
+        let namer = Namer::new(name_worker, loaded.kernel_names, &settings.debug)?;
         let runtimes = Runtimes::new(
             budgets.perf_map_bytes(),
             Box::new(move |kind| {
@@ -109,8 +114,8 @@ impl Collector {
 
         let walker = Walker::new(
             &settings,
-            loaded.blocks,
-            rule_worker,
+            window,
+            Rules::new(loaded.blocks, rule_worker, settings.frequency),
             labeller,
             runtimes,
             members.as_ref(),
@@ -118,7 +123,7 @@ impl Collector {
         );
 
         let threads = vec![
-            spawn("reader", move || reader.run(&batch_sender))?,
+            reader,
             spawn("walker", move || walker.run(&batches, &window_sender))?,
         ];
         let mut collector = Self {

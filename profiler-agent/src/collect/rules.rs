@@ -11,9 +11,10 @@ use crate::bpf::BlockStore;
 use crate::process::{Module, OpenFile};
 use crate::worker::{Request, Worker};
 
-/// A miss loads the aligned piece of this many chunks around it. A miss costs about as much as
-/// compiling one chunk, and neighbouring code tends to run together.
-const CHUNKS_IN_PIECE: u32 = 4;
+/// From this frequency on, a miss loads the aligned piece of so many chunks around it. At a lower
+/// one, samples seldom come back for the neighbours before those have had to make way.
+const READ_AHEAD_FREQUENCY: u32 = 200;
+const CHUNKS_READ_AHEAD: u32 = 4;
 const MAX_FAILED_MODULES: usize = 4096;
 
 pub struct Rules {
@@ -21,15 +22,19 @@ pub struct Rules {
     pub worker: Worker,
     /// The modules that the worker could not read. They are not tried again.
     failed: HashSet<u32>,
+    chunks_in_piece: u32,
 }
 
 impl Rules {
-    pub fn new(blocks: BlockStore, worker: Worker) -> Self {
-        let failed = HashSet::default();
+    pub fn new(blocks: BlockStore, worker: Worker, frequency: u32) -> Self {
         Self {
             blocks,
             worker,
-            failed,
+            failed: HashSet::default(),
+            chunks_in_piece: match frequency {
+                READ_AHEAD_FREQUENCY.. => CHUNKS_READ_AHEAD,
+                _ => 1,
+            },
         }
     }
 
@@ -54,8 +59,8 @@ impl Rules {
 
     fn load(&mut self, module: &Module, file: &OpenFile, wanted: u32) {
         let key = |number: u32| CodeKey::new(module.id, number << CHUNK_BITS);
-        let first = wanted / CHUNKS_IN_PIECE * CHUNKS_IN_PIECE;
-        let piece = first..first + CHUNKS_IN_PIECE;
+        let first = wanted / self.chunks_in_piece * self.chunks_in_piece;
+        let piece = first..first + self.chunks_in_piece;
 
         let mut chunks: Vec<Chunk> = Vec::new();
         if !self.failed.contains(&module.id) {
@@ -67,25 +72,26 @@ impl Rules {
                 Err(error) => self.give_up_on(module, &error),
             }
         }
-        chunks.retain(|chunk| piece.contains(&chunk.number) && chunk.words().is_some());
-        if !chunks.iter().any(|chunk| chunk.number == wanted) {
+        let chunks = chunks.iter().filter(|chunk| piece.contains(&chunk.number));
+        let mut blocks =
+            Vec::from_iter(chunks.filter_map(|chunk| Some((chunk.number, chunk.words()?))));
+        if !blocks.iter().any(|(number, _)| *number == wanted) {
             // Without a block, every sample here would be a miss.
-            chunks.push(Chunk::ending(
-                wanted,
-                match self.failed.contains(&module.id) {
-                    true => Ending::UnreadableFile,
-                    false => Ending::NoUnwindData,
-                },
-            ));
+            let ending = match self.failed.contains(&module.id) {
+                true => Ending::UnreadableFile,
+                false => Ending::NoUnwindData,
+            };
+            blocks.extend(
+                Chunk::ending(wanted, ending)
+                    .words()
+                    .map(|words| (wanted, words)),
+            );
         }
         // The wanted one goes last, where no other can push it out.
-        chunks.sort_by_key(|chunk| chunk.number == wanted);
-        for chunk in chunks {
-            if !self.blocks.has_chunk(key(chunk.number)) {
-                self.blocks.put(
-                    key(chunk.number).chunk(),
-                    &chunk.words().unwrap_or_default(),
-                );
+        blocks.sort_by_key(|(number, _)| *number == wanted);
+        for (number, words) in blocks {
+            if !self.blocks.has_chunk(key(number)) {
+                self.blocks.put(key(number).chunk(), &words);
             }
         }
     }

@@ -13,13 +13,11 @@ use super::stack::Stack;
 use super::thrift::Orders;
 use super::window::Owner;
 use super::{Measure, Settings, Site, Window};
-use crate::bpf::{Batch, BlockStore, Change, Event, Members, RawSample};
-use crate::history::now_unix_nanos;
+use crate::bpf::{Batch, Change, Event, Members, RawSample};
 use crate::labels::Labeller;
 use crate::process::{Modules, Opener, Processes};
 use crate::runtime::Runtimes;
 use crate::sys;
-use crate::worker::Worker;
 
 pub struct Walker {
     processes: Processes,
@@ -40,8 +38,8 @@ pub struct Walker {
 impl Walker {
     pub fn new(
         settings: &Settings,
-        blocks: BlockStore,
-        mut worker: Worker,
+        window: Window,
+        mut rules: Rules,
         labeller: Labeller,
         runtimes: Runtimes,
         members: Option<&Members>,
@@ -50,15 +48,11 @@ impl Walker {
         let own = std::process::id();
         Self {
             processes: Processes::default(),
-            modules: Modules::new(&mut worker),
-            rules: Rules::new(blocks, worker),
+            modules: Modules::new(&mut rules.worker),
+            rules,
             labeller,
             runtimes,
-            window: Window::starting_now(
-                settings
-                    .keeps_times
-                    .then(|| now_unix_nanos() - sys::monotonic_nanos() as i64),
-            ),
+            window,
             launcher: members
                 .filter(|members| !members.contains(own))
                 .map(|_| own),

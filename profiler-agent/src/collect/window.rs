@@ -86,7 +86,12 @@ pub struct Window {
 }
 
 impl Window {
-    pub(super) fn starting_now(clock_offset: Option<i64>) -> Self {
+    pub(super) fn starting_now(keeps_times: bool) -> Self {
+        let offset = || now_unix_nanos() - crate::sys::monotonic_nanos() as i64;
+        Self::with_clock_offset(keeps_times.then(offset))
+    }
+
+    fn with_clock_offset(clock_offset: Option<i64>) -> Self {
         Self {
             started: Instant::now(),
             start_unix_nanos: now_unix_nanos(),
@@ -208,7 +213,7 @@ impl Window {
 
     /// Returns what has been gathered, and starts afresh.
     pub(super) fn end(&mut self, lost: Vec<Weight>, modules: &Modules) -> Self {
-        let mut ended = std::mem::replace(self, Self::starting_now(self.clock_offset));
+        let mut ended = std::mem::replace(self, Self::with_clock_offset(self.clock_offset));
         ended.duration_nanos = (self.started - ended.started).as_nanos() as u64;
         ended.lost = lost;
         for (module, file) in ended.modules.values_mut() {

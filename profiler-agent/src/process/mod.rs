@@ -17,7 +17,7 @@ use rustix::process::{Pid, test_kill_process};
 
 pub use mapping::{AddressSpace, Mapping};
 pub use module::{Module, Modules};
-pub use open::{OpenFile, Opener, Version, find_executable, root_of};
+pub use open::{Mounts, OpenFile, Opener, Version, find_executable, root_of};
 pub use table::KernelTable;
 
 use crate::bpf::{Change, Event, RawSample};

@@ -2,7 +2,7 @@
 
 use std::fs::{self, File, Metadata};
 use std::io;
-use std::os::fd::{AsRawFd, OwnedFd};
+use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
@@ -26,6 +26,9 @@ pub struct OpenFile {
     /// Present if the file, or the one that it is a copy of, can stall.
     pub cause: Option<Cause>,
 }
+
+/// The IDs of the mounts of a file and of its root.
+pub type Mounts = [Option<u64>; 2];
 
 /// Equal only for the same file with the same content.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -71,6 +74,12 @@ impl OpenFile {
     /// renaming it does no harm.
     pub fn is_unchanged(&self) -> bool {
         self.file.size_and_time() == Some((self.version.size, self.version.modified_nanos))
+    }
+
+    /// It asks no file system, so it cannot stall.
+    pub fn mounts(&self) -> Mounts {
+        let descriptors = [Some(self.file.as_fd()), self.root.as_ref().map(AsFd::as_fd)];
+        descriptors.map(|fd| procfs::mount_of(fd?))
     }
 
     /// Opens a regular file at `path` under `root`. No link leads out of it.

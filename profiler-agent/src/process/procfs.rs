@@ -159,6 +159,10 @@ pub fn resident_bytes(pid: u32) -> Option<u64> {
     Some(number_in(&format!("/proc/{pid}/status"), "VmRSS:")? << 10)
 }
 
+pub fn mount_of(fd: BorrowedFd) -> Option<u64> {
+    number_in(&format!("/proc/self/fdinfo/{}", fd.as_raw_fd()), "mnt_id:")
+}
+
 /// The kernel memory behind a BPF map.
 pub fn locked_bytes(map: BorrowedFd) -> Option<u64> {
     number_in(

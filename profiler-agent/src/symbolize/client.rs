@@ -14,11 +14,13 @@ use super::DebugOptions;
 use super::debuginfod::OnProgress;
 use super::finder::{Finder, Found};
 use super::question::{ModuleKey, Named, Question, TailCalls, Within};
-use crate::process::OpenFile;
+use crate::process::{Mounts, OpenFile};
 use crate::worker::{Request, Worker};
 
-/// The worker keeps a module parsed, and its files open, for this long after the last question.
+/// The worker keeps a module parsed, and its files open, for this long after they were last sampled.
 const MODULE_KEPT_FOR: Duration = Duration::from_secs(30);
+/// But for no longer than this after the last question.
+const UNASKED_KEPT_FOR: Duration = Duration::from_secs(15 * 60);
 /// It keeps what it has inflated for this long.
 const WORKER_KEPT_FOR: Duration = Duration::from_secs(60 * 60);
 /// How often the debug files that a module lacks are looked for again.
@@ -52,11 +54,18 @@ impl Subject<'_> {
     }
 }
 
+struct Open {
+    asked: Instant,
+    used: Instant,
+    /// Those that the worker's descriptors keep busy.
+    mounts: Option<Mounts>,
+}
+
 pub struct Client {
     worker: Worker,
     pub(super) finder: Finder,
-    /// The modules that are open in the worker, with the time of the last question.
-    open: HashMap<ModuleKey, Instant>,
+    /// The modules that are open in the worker.
+    open: HashMap<ModuleKey, Open>,
     last_asked: Instant,
     searches: HashMap<ModuleKey, (Instant, Found)>,
     /// The modules for which a later search has found more.
@@ -160,6 +169,16 @@ impl Client {
         self.forget_idle(Duration::ZERO);
     }
 
+    /// Keeps a module parsed that is still sampled, since it will have new addresses now and then.
+    pub fn keep(&mut self, subject: &Subject) {
+        if let Some(open) = self.open.get_mut(&subject.key)
+            && open.asked.elapsed() < UNASKED_KEPT_FOR
+            && open.mounts == subject.file.map(OpenFile::mounts)
+        {
+            open.used = Instant::now();
+        }
+    }
+
     /// Whether to read DWARF from now on.
     pub fn read_lines(&mut self, reads_lines: bool) {
         self.reads_lines = reads_lines;
@@ -209,7 +228,13 @@ impl Client {
         }
         while let failures @ ..2 = self.failures.get(&subject.key).copied().unwrap_or(0) {
             self.last_asked = Instant::now();
-            let was_open = self.open.insert(subject.key, self.last_asked).is_some();
+            let (now, was_open) = (self.last_asked, self.open.contains_key(&subject.key));
+            let open = self.open.entry(subject.key).or_insert_with(|| Open {
+                asked: now,
+                used: now,
+                mounts: subject.file.map(OpenFile::mounts),
+            });
+            (open.asked, open.used) = (now, now);
             let was_alone = !was_open && self.open.len() == 1;
             let prepared = match was_open {
                 true if addresses.is_empty() => Ok(()),
@@ -258,7 +283,7 @@ impl Client {
     }
 
     pub(super) fn forget_idle(&mut self, limit: Duration) {
-        let idle = self.open.extract_if(|_, asked| asked.elapsed() >= limit);
+        let idle = self.open.extract_if(|_, open| open.used.elapsed() >= limit);
         let modules: Vec<_> = idle.map(|(module, _)| module).collect();
         if !modules.is_empty()
             && self

@@ -50,6 +50,7 @@ impl Namer {
         });
         let subjects: HashMap<_, _> = subjects.collect();
         for (&id, subject) in &subjects {
+            self.client.keep(subject);
             if self.client.has_improved(subject) {
                 self.forget(id);
             }

@@ -2,8 +2,8 @@
 
 use std::ffi::{c_int, c_void};
 use std::fs::File;
-use std::io;
-use std::ops::Deref;
+use std::io::{self, Read, Seek};
+use std::ops::{Deref, Range};
 use std::os::fd::{AsRawFd, BorrowedFd};
 use std::sync::atomic::AtomicU64;
 
@@ -35,20 +35,68 @@ pub fn map_file(file: &File) -> io::Result<Mmap> {
     unsafe { Mmap::map(file) }
 }
 
+/// Maps a file of the kernel's that never changes.
+pub fn map_constant_file(path: &str) -> io::Result<Mmap> {
+    // SAFETY: nobody can write to such a file, or shorten it.
+    unsafe { MmapOptions::new().map_copy_read_only(&File::open(path)?) }
+}
+
+/// The files that a worker maps, by itself or through blazesym, which has no way to unmap them in part.
+pub struct MappedFiles {
+    /// Opened before the worker is confined.
+    maps: File,
+    /// What it started with. The loader has written to some of those read-only pages.
+    own: Vec<Range<usize>>,
+}
+
+impl MappedFiles {
+    pub fn watch() -> io::Result<Self> {
+        let maps = File::open("/proc/self/maps")?;
+        let own = read_text(&maps)?.lines().filter_map(addresses).collect();
+        Ok(Self { maps, own })
+    }
+
+    /// Unmaps their pages, which stay in the kernel's cache. What has been parsed needs few of them.
+    pub fn release(&self) -> io::Result<()> {
+        for line in read_text(&self.maps)?.lines() {
+            let mut fields = line.split_ascii_whitespace();
+            let is_read_only = fields.nth(1).is_some_and(|modes| modes.starts_with("r--"));
+            // A file in memory takes that memory whether it is mapped or not.
+            let is_on_disk = (fields.nth(3))
+                .is_some_and(|path| path.starts_with('/') && !path.starts_with("/memfd:"));
+            if let Some(range) = addresses(line).filter(|_| is_read_only && is_on_disk)
+                && self
+                    .own
+                    .iter()
+                    .all(|own| own.end <= range.start || range.end <= own.start)
+            {
+                // SAFETY: these pages were never written, so the file gives them again. A worker
+                // has one thread, so the list is current.
+                unsafe { libc::madvise(range.start as _, range.len(), libc::MADV_DONTNEED) };
+            }
+        }
+        Ok(())
+    }
+}
+
+fn read_text(mut file: &File) -> io::Result<String> {
+    let mut bytes = Vec::new();
+    file.rewind()?;
+    file.read_to_end(&mut bytes)?;
+    Ok(String::from_utf8_lossy(&bytes).into_owned())
+}
+
+/// Of a line of `/proc/self/maps`.
+fn addresses(line: &str) -> Option<Range<usize>> {
+    let (start, end) = line.split_once(' ')?.0.split_once('-')?;
+    Some(usize::from_str_radix(start, 16).ok()?..usize::from_str_radix(end, 16).ok()?)
+}
+
 /// The code that the kernel maps into every 64-bit process, as an ELF file.
 pub fn own_vdso() -> io::Result<&'static [u8]> {
     let maps = std::fs::read_to_string("/proc/self/maps")?;
-    let range = maps
-        .lines()
-        .find(|line| line.ends_with(" [vdso]"))
-        .and_then(|line| {
-            let (start, end) = line.split_once(' ')?.0.split_once('-')?;
-            Some((
-                usize::from_str_radix(start, 16).ok()?,
-                usize::from_str_radix(end, 16).ok()?,
-            ))
-        });
-    let (start, end) = range.ok_or(io::ErrorKind::NotFound)?;
+    let line = maps.lines().find(|line| line.ends_with(" [vdso]"));
+    let Range { start, end } = line.and_then(addresses).ok_or(io::ErrorKind::NotFound)?;
     // SAFETY: the kernel keeps this range mapped, readable and unchanged for the process's life.
     Ok(
         unsafe {

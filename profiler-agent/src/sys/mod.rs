@@ -8,7 +8,7 @@ pub mod ptrace;
 mod sandbox;
 mod spawn;
 
-pub use memory::{SharedWords, map_file, own_vdso, release_code};
+pub use memory::{MappedFiles, SharedWords, map_constant_file, map_file, own_vdso, release_code};
 pub use perf::{CpuTimer, PerfEvent};
 pub use probe_sets::{attach_probe_set, load_for_probe_sets};
 pub use sandbox::{confine, die_after, drop_capabilities, offer_files, without_files};

@@ -11,15 +11,16 @@ use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use serde::Serialize;
 
 use super::message::{self, Request};
-use crate::symbolize::Resolvers;
+use crate::symbolize::{Question, Resolvers};
 use crate::sys;
 
 /// The most memory that a worker can allocate. Mapped files do not count.
 const MEMORY_BYTES: u64 = 512 << 20;
 
+/// Mapping its code again costs a worker more than most requests do.
 const IDLE_AFTER: Timespec = Timespec {
-    tv_sec: 0,
-    tv_nsec: 200_000_000,
+    tv_sec: 3,
+    tv_nsec: 0,
 };
 
 /// Answers requests on standard input, which is a socket, until the agent closes it.
@@ -27,6 +28,7 @@ pub fn serve() -> Result<()> {
     let socket = UnixStream::from(io::stdin().as_fd().try_clone_to_owned()?);
     // Started through `/proc/self/exe`, it would be called "exe".
     rustix::thread::set_name(c"profiler-worker")?;
+    let mapped = sys::MappedFiles::watch()?;
     let confined = sys::confine(MEMORY_BYTES).context("cannot confine the worker with seccomp");
     let is_confined = confined.is_ok();
     reply(&socket, confined)?;
@@ -50,7 +52,14 @@ pub fn serve() -> Result<()> {
                 &socket,
                 inspect(&files, |bytes| profiler_inspect::survey(bytes, None)),
             ),
-            Request::Names(question) => reply(&socket, resolvers.answer(question, files)),
+            Request::Names(question) => {
+                let reads_much = matches!(question, Question::Names { .. });
+                let answer = resolvers.answer(question, files);
+                if reads_much {
+                    mapped.release()?;
+                }
+                reply(&socket, answer)
+            }
         }?;
         sys::die_after(Duration::ZERO);
     }
