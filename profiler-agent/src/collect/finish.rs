@@ -88,6 +88,7 @@ impl<'a> Finisher<'a> {
         let mut is_runtime_missed = self.sample.record.runtime == 0 && self.has_met_generated_code;
         let mut ending = by_kernel;
         if let (Ending::RulesNotLoaded, Some(resume)) = (by_kernel, &self.sample.resume) {
+            self.rules.begin_walk(self.process.outgrows_copies);
             let mut registers = resume.record.registers;
             let mut state = self.process.runtime.state().unwrap_or(State::zeroed());
             let mut steps = (0..MAX_STEPS)
@@ -95,6 +96,7 @@ impl<'a> Finisher<'a> {
             ending = steps
                 .find_map(Result::err)
                 .map_or(Ending::TooDeep, Ending::from_code);
+            self.process.outgrows_copies |= ending == Ending::UnreadableStack;
             is_runtime_missed |= state.runtime == 0 && self.has_met_generated_code;
         }
         ending = self.stack.end(&mut self.process.runtime, ending);

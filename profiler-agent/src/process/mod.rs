@@ -51,6 +51,8 @@ pub struct Process {
     check_after_nanos: Option<u64>,
     /// Its first thread has ended. If others go on, no later record marks their end.
     has_exited: bool,
+    /// A stack of its has reached beyond the copy that a miss brings.
+    pub outgrows_copies: bool,
     pub table: KernelTable,
     pub labels: ProcessLabels,
     pub runtime: Runtime,

@@ -32,6 +32,10 @@ pub enum Request {
     Rules {
         chunks: Range<u32>,
     },
+    /// The words of one [`Rule`](profiler_common::unwind::Rule), if its surroundings are enough to tell.
+    Rule {
+        file_offset: u32,
+    },
     /// The [`Survey`](profiler_inspect::Survey) of one file.
     Survey,
     Names(symbolize::Question),

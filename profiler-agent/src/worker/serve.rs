@@ -7,6 +7,7 @@ use std::os::unix::net::UnixStream;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
+use profiler_common::unwind::Rule;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use serde::Serialize;
 
@@ -46,6 +47,12 @@ pub fn serve() -> Result<()> {
                 &socket,
                 inspect(&files, |bytes| {
                     profiler_inspect::compile_rules(bytes, None, chunks)
+                }),
+            ),
+            Request::Rule { file_offset } => reply(
+                &socket,
+                inspect(&files, |bytes| {
+                    Ok(profiler_inspect::compile_rule(bytes, file_offset)?.map(Rule::to_words))
                 }),
             ),
             Request::Survey => reply(

@@ -136,7 +136,47 @@ pub fn busy_clang(scratch: &TempDir) -> Running {
 }
 
 mod host_only {
-    use crate::support::{Stack, record_script};
+    use std::process::Command;
+
+    use crate::support::agent::{Agent, scratch, value};
+    use crate::support::{Running, Stack, eventually, record_script};
+
+    #[test]
+    fn stacks_stay_whole_when_the_tables_are_full() {
+        // Each path is a module of its own.
+        let script = r#"cp "$(cc -print-prog-name=cc1)" cc1
+            cc -E -I"$0" "$0/no_tables.c" -o unit.i
+            echo ready
+            n=0; while n=$((n + 1)); do ln cc1 cc1-$n; ./cc1-$n -quiet -O2 unit.i -o /dev/null; done"#;
+        let folder = tempfile::tempdir().unwrap();
+        let mut shell = Command::new("sh");
+        shell.args([
+            "-ec",
+            script,
+            concat!(env!("CARGO_MANIFEST_DIR"), "/tests/programs"),
+        ]);
+        let target = Running::ready(shell.current_dir(&folder));
+        let agent = Agent::start_on(target, scratch(), |agent| {
+            agent.arg("--frequency=97");
+        });
+        let counts_once = |what, holds: &dyn Fn(&str) -> bool| {
+            let metrics = eventually(what, || {
+                std::thread::sleep(std::time::Duration::from_millis(500));
+                Some(agent.metrics()).filter(|metrics| holds(metrics))
+            });
+            [SAMPLES, r#"profiler_walks_total{ending="root"}"#]
+                .map(|series| value(&metrics, series))
+        };
+        const SAMPLES: &str = "profiler_samples_total";
+        let [samples, whole] = counts_once("full tables", &|metrics| {
+            value(metrics, r#"profiler_table_evictions_total{part="rules"}"#) > 0.0
+        });
+        let [later, whole_later] = counts_once("samples", &|metrics| {
+            value(metrics, SAMPLES) > samples + 400.0
+        });
+        let share = (whole_later - whole) / (later - samples);
+        assert!(share >= 0.95, "{share}: {}", agent.metrics());
+    }
 
     #[test]
     fn parallel_c_build_is_whole_down_to_its_shortest_processes() {

@@ -17,4 +17,4 @@ pub use code::{Class, Disassembled, disassemble};
 pub use elf::Error;
 pub use facts::{BuildId, Facts, Machine, Segment, describe};
 pub use go::{GoTable, SourceFrame};
-pub use rules::{Chunk, Source, SourceSurvey, Survey, compile_rules, survey};
+pub use rules::{Chunk, Source, SourceSurvey, Survey, compile_rule, compile_rules, survey};

@@ -16,7 +16,7 @@ mod trampolines;
 use std::ops::Range;
 
 use profiler_common::abi::table::CHUNK_BYTES;
-use profiler_common::unwind::{Aarch64, X86_64};
+use profiler_common::unwind::{Aarch64, Rule, X86_64, form};
 
 pub use chunk::Chunk;
 use coverage::{Coverage, Span};
@@ -25,6 +25,8 @@ use sources::Sources;
 pub use survey::{SourceSurvey, Survey, survey};
 
 use crate::{Error, Machine};
+
+const NEAR_BYTES: u64 = 1024;
 
 /// Compiles those of the numbered `chunks` of the file that hold code. A separate `debug_file`
 /// adds its `.debug_frame` and its symbols, and is ignored if it cannot be read.
@@ -35,9 +37,24 @@ pub fn compile_rules(
     debug_file: Option<&[u8]>,
     chunks: Range<u32>,
 ) -> Result<Vec<Chunk>, Error> {
-    let sources = Sources::of(bytes, debug_file)?;
     let wanted = u64::from(chunks.start) * CHUNK_BYTES..u64::from(chunks.end) * CHUNK_BYTES;
+    Ok(chunk::encode(&cover(
+        &Sources::of(bytes, debug_file)?,
+        wanted,
+    )))
+}
 
+/// The rule for one byte, at a small part of the cost of its chunk. `None` where the code near it
+/// does not lead on to a caller: the chunk may know better.
+pub fn compile_rule(bytes: &[u8], file_offset: u32) -> Result<Option<Rule>, Error> {
+    let start = u64::from(file_offset) / NEAR_BYTES * NEAR_BYTES;
+    let spans = cover(&Sources::of(bytes, None)?, start..start + NEAR_BYTES);
+    let rule = Span::find(&spans, file_offset.into()).map(|span| span.rule);
+    Ok(rule.filter(|rule| rule.form != form::END || *rule == Rule::ROOT))
+}
+
+/// `wanted` and the spans are offsets in the file.
+fn cover(sources: &Sources, wanted: Range<u64>) -> Vec<Span> {
     let mut by_offset = Coverage::new(wanted.clone());
     for segment in sources.elf.code_segments() {
         let start = wanted.start.max(segment.file_offset);
@@ -57,5 +74,5 @@ pub fn compile_rules(
         }
         by_offset.fill(spans);
     }
-    Ok(chunk::encode(&by_offset.into_spans()))
+    by_offset.into_spans()
 }

@@ -1,7 +1,7 @@
 //! Files that the host's C compiler makes or ships.
 
 use profiler_common::unwind::{Ending, Rule};
-use profiler_inspect::{Source, survey};
+use profiler_inspect::{Source, compile_rule, survey};
 
 use crate::support::differential::{Comparison, SYMBOLS, TABLES, without};
 use crate::support::rules::FileRules;
@@ -11,6 +11,29 @@ use crate::support::tools::{build, symbol};
 fn rules_derived_for_the_c_library_agree_with_its_tables() {
     let libc = build(r#"cp "$(cc -print-file-name=libc.so.6)" out"#);
     Comparison::of(&libc, &without(&libc, &[TABLES, SYMBOLS].concat()), 16).assert_agreement(0.97);
+}
+
+#[test]
+fn a_single_rule_is_that_of_its_chunk() {
+    let libc = build(r#"cp "$(cc -print-file-name=libc.so.6)" out"#);
+    for file in [without(&libc, &[TABLES, SYMBOLS].concat()), libc] {
+        let rules = FileRules::of(&file);
+        let code = rules
+            .facts
+            .segments
+            .iter()
+            .max_by_key(|segment| segment.size);
+        let code = code.unwrap();
+        let mut found = 0;
+        let places = (0..code.size).step_by(code.size as usize / 300);
+        for into in places {
+            if let Some(rule) = compile_rule(&file, (code.file_offset + into) as u32).unwrap() {
+                assert_eq!(Some(rule), rules.at(code.address + into), "{into:#x}");
+                found += 1;
+            }
+        }
+        assert!(found > 200, "{found}");
+    }
 }
 
 #[test]
