@@ -3,8 +3,8 @@
 mod agent;
 mod bpf_usage;
 mod cost;
-mod fleet;
 mod daemon;
+mod fleet;
 mod floor;
 mod interfaces;
 mod loads;
