@@ -12,15 +12,16 @@ use profiler_common::unwind::{Ending, Rule, Slot};
 const MIN_BYTES: u64 = 64;
 const PROLOGUE_INSTRUCTIONS: usize = 4;
 
-pub fn mend<A: InstructionSet>(code: &Code<A>, coverage: &mut Coverage) {
-    let is_suspect = |span: &&Span| {
-        // A span that the window cuts off may not start at an instruction.
-        span.rule == A::ON_ENTRY
-            && span.end - span.start >= MIN_BYTES
-            && span.start != coverage.wanted.start
-    };
-    let mut mended = Vec::new();
+/// Returns whether a wider window might mend more, or otherwise.
+pub fn mend<A: InstructionSet>(code: &Code<A>, coverage: &mut Coverage) -> bool {
+    let is_suspect = |span: &&Span| span.rule == A::ON_ENTRY && span.end - span.start >= MIN_BYTES;
+    let (mut mended, mut has_doubts) = (Vec::new(), false);
     for span in coverage.spans().iter().filter(is_suspect) {
+        // A span that the window cuts off may not start at an instruction.
+        if span.start == coverage.wanted.start {
+            has_doubts = true;
+            continue;
+        }
         let function = code.within(&(span.start..span.end));
         let prologue = function.instructions().take(PROLOGUE_INSTRUCTIONS);
         let mut prologue = prologue.take_while(|(_, instruction)| instruction.flow == Flow::Next);
@@ -47,7 +48,9 @@ pub fn mend<A: InstructionSet>(code: &Code<A>, coverage: &mut Coverage) {
             mended.extend(rederive(&function, &Rule::offset(A::SP, 16, pushed)));
         }
     }
+    has_doubts |= !mended.is_empty() || coverage.spans().iter().any(is_outside);
     coverage.replace(mended);
+    has_doubts
 }
 
 fn rederive<A: InstructionSet>(function: &Code<A>, on_entry: &Rule) -> Vec<Span> {

@@ -38,24 +38,22 @@ pub fn compile_rules(
     chunks: Range<u32>,
 ) -> Result<Vec<Chunk>, Error> {
     let wanted = u64::from(chunks.start) * CHUNK_BYTES..u64::from(chunks.end) * CHUNK_BYTES;
-    Ok(chunk::encode(&cover(
-        &Sources::of(bytes, debug_file)?,
-        wanted,
-    )))
+    let (spans, _) = cover(&Sources::of(bytes, debug_file)?, wanted);
+    Ok(chunk::encode(&spans))
 }
 
-/// The rule for one byte, at a small part of the cost of its chunk. `None` where the code near it
-/// does not lead on to a caller: the chunk may know better.
+/// The rule for one byte, at a small part of the cost of its chunk. `None` unless tables give it, and
+/// all those near it: elsewhere the chunk may know better.
 pub fn compile_rule(bytes: &[u8], file_offset: u32) -> Result<Option<Rule>, Error> {
     let start = u64::from(file_offset) / NEAR_BYTES * NEAR_BYTES;
-    let spans = cover(&Sources::of(bytes, None)?, start..start + NEAR_BYTES);
+    let (spans, has_derived) = cover(&Sources::of(bytes, None)?, start..start + NEAR_BYTES);
     let rule = Span::find(&spans, file_offset.into()).map(|span| span.rule);
-    Ok(rule.filter(|rule| rule.form != form::END || *rule == Rule::ROOT))
+    Ok(rule.filter(|rule| !has_derived && (rule.form != form::END || *rule == Rule::ROOT)))
 }
 
-/// `wanted` and the spans are offsets in the file.
-fn cover(sources: &Sources, wanted: Range<u64>) -> Vec<Span> {
-    let mut by_offset = Coverage::new(wanted.clone());
+/// As [`Sources::cover`], for offsets in the file.
+fn cover(sources: &Sources, wanted: Range<u64>) -> (Vec<Span>, bool) {
+    let (mut by_offset, mut has_derived) = (Coverage::new(wanted.clone()), false);
     for segment in sources.elf.code_segments() {
         let start = wanted.start.max(segment.file_offset);
         let end = wanted.end.min(segment.file_offset + segment.size);
@@ -64,7 +62,7 @@ fn cover(sources: &Sources, wanted: Range<u64>) -> Vec<Span> {
         }
         let bias = segment.address.wrapping_sub(segment.file_offset);
         let addresses = start.wrapping_add(bias)..end.wrapping_add(bias);
-        let mut spans = match sources.elf.machine {
+        let (mut spans, is_derived) = match sources.elf.machine {
             Machine::X86_64 => sources.cover::<X86_64>(&sources.elf.code(&segment), addresses),
             _ => sources.cover::<Aarch64>(&sources.elf.code(&segment), addresses),
         };
@@ -73,6 +71,7 @@ fn cover(sources: &Sources, wanted: Range<u64>) -> Vec<Span> {
             span.end = span.end.wrapping_sub(bias);
         }
         by_offset.fill(spans);
+        has_derived |= is_derived;
     }
-    by_offset.into_spans()
+    (by_offset.into_spans(), has_derived)
 }

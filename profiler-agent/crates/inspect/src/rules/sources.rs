@@ -40,6 +40,7 @@ pub struct Layers {
     pub coverage: Coverage,
     /// Each source that was asked, the bytes covered after it, and whether it is damaged.
     pub tally: Vec<(Source, u64, bool)>,
+    has_derived: bool,
 }
 
 impl Layers {
@@ -64,10 +65,16 @@ impl<'data> Sources<'data> {
         [&self.elf].into_iter().chain(&self.debug_file)
     }
 
-    /// Rules for all of `addresses` that lie in `code`, and maybe for some around them.
-    pub fn cover<A: InstructionSet>(&self, code: &Code<A>, addresses: Range<u64>) -> Vec<Span> {
+    /// Rules for all of `addresses` that lie in `code`, and maybe for some around them. Also whether
+    /// they depend on instructions, which say more the more of them are read.
+    pub fn cover<A: InstructionSet>(
+        &self,
+        code: &Code<A>,
+        addresses: Range<u64>,
+    ) -> (Vec<Span>, bool) {
         let (layers, trampolines) = self.lay(code, &addresses);
-        let mut coverage = layers.coverage;
+
+        let (mut coverage, has_derived) = (layers.coverage, layers.has_derived);
         let ending = match layers.tally.iter().any(|&(_, _, is_damaged)| is_damaged) {
             true => Ending::DamagedUnwindData,
             false => Ending::NoUnwindData,
@@ -82,7 +89,7 @@ impl<'data> Sources<'data> {
         {
             last.end += 1;
         }
-        spans
+        (spans, has_derived)
     }
 
     pub fn lay<A: InstructionSet>(
@@ -101,12 +108,13 @@ impl<'data> Sources<'data> {
         }
 
         let coverage = &mut layers.coverage;
-        mend::mend(code, coverage);
+        layers.has_derived = mend::mend(code, coverage);
         let trampolines = Trampolines::find(&self.elf, code, coverage, self.go.is_some());
         coverage.replace(trampolines.spans());
         let mut gaps = coverage.gaps();
         gaps.retain(|gap| !code.is_padding(gap));
         if !gaps.is_empty() {
+            layers.has_derived = true;
             let starts = self
                 .files()
                 .flat_map(|file| symbols::function_starts(file, &gaps));
@@ -132,6 +140,7 @@ impl<'data> Sources<'data> {
         let mut layers = Layers {
             coverage: Coverage::new(window),
             tally: Vec::new(),
+            has_derived: false,
         };
         if let Some(table) = &self.go {
             go::read(table, code, &mut layers.coverage);

@@ -16,7 +16,10 @@ fn rules_derived_for_the_c_library_agree_with_its_tables() {
 #[test]
 fn a_single_rule_is_that_of_its_chunk() {
     let libc = build(r#"cp "$(cc -print-file-name=libc.so.6)" out"#);
-    for file in [without(&libc, &[TABLES, SYMBOLS].concat()), libc] {
+    for (file, expected) in [
+        (without(&libc, &[TABLES, SYMBOLS].concat()), 0..50),
+        (libc, 750..1010),
+    ] {
         let rules = FileRules::of(&file);
         let code = rules
             .facts
@@ -25,14 +28,14 @@ fn a_single_rule_is_that_of_its_chunk() {
             .max_by_key(|segment| segment.size);
         let code = code.unwrap();
         let mut found = 0;
-        let places = (0..code.size).step_by(code.size as usize / 300);
+        let places = (0..code.size).step_by(code.size as usize / 1000);
         for into in places {
             if let Some(rule) = compile_rule(&file, (code.file_offset + into) as u32).unwrap() {
                 assert_eq!(Some(rule), rules.at(code.address + into), "{into:#x}");
                 found += 1;
             }
         }
-        assert!(found > 200, "{found}");
+        assert!(expected.contains(&found), "{found}");
     }
 }
 
