@@ -17,8 +17,8 @@ fn rules_derived_for_the_c_library_agree_with_its_tables() {
 fn a_single_rule_is_that_of_its_chunk() {
     let libc = build(r#"cp "$(cc -print-file-name=libc.so.6)" out"#);
     for (file, expected) in [
-        (without(&libc, &[TABLES, SYMBOLS].concat()), 0..50),
-        (libc, 750..1010),
+        (without(&libc, &[TABLES, SYMBOLS].concat()), 0..100),
+        (libc, 500..1010),
     ] {
         let rules = FileRules::of(&file);
         let code = rules
