@@ -73,6 +73,7 @@ fn fuzz(target: &str, settings: &Settings) -> Result<()> {
     command.env("PROFILER_FUZZ_CORPUS", &corpus);
     command.arg(target).arg(&corpus).arg("--").args(LIMITS);
     command.arg(format!("-max_total_time={}", settings.seconds));
+    command.arg("-dict=profiler-agent/fuzz/extremes.dict");
     command.args(&settings.flags).run()
 }
 
