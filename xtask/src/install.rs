@@ -170,7 +170,7 @@ pub fn cluster_programs() -> Result<bool> {
     Ok(true)
 }
 
-fn conda_program(program: &str, package: &str) -> Result<()> {
+pub fn conda_program(program: &str, package: &str) -> Result<()> {
     if is_present(program)? {
         return Ok(());
     }

@@ -1,4 +1,4 @@
-//! Formatting and clippy, with warnings as errors.
+//! Formatting, clippy and the check of dependencies, with warnings as errors.
 
 use anyhow::Result;
 
@@ -25,6 +25,7 @@ pub fn run() -> Result<()> {
         }
         Ok(())
     })?;
+    stage("licences and duplicate crates", dependencies)?;
     stage("the page's types, lints and formatting", || {
         let page = paths::root().join("profiler-agent/ui");
         install::node_modules(&page)?;
@@ -59,4 +60,17 @@ pub fn run() -> Result<()> {
         })?;
     }
     Ok(())
+}
+
+/// `deny.toml` has the rules, which cover both architectures whichever this is.
+fn dependencies() -> Result<()> {
+    if Arch::HOST != Arch::X86_64 {
+        eprintln!("NOT RUN: conda-forge has cargo-deny only for an x86-64 host");
+        return Ok(());
+    }
+    install::conda_program("cargo-deny", "cargo-deny=0.19")?;
+    cargo()
+        .args(["deny", "--locked", "check", "licenses", "bans", "sources"])
+        .env("PATH", install::search_path()?)
+        .run()
 }
