@@ -19,6 +19,8 @@ use crate::text::TextFile;
 const IDLE_TIME: Duration = Duration::from_secs(2);
 /// Ends a read that its gateway has not been able to cancel.
 const READ_SECONDS: &str = "120";
+/// The server takes 128 KiB for one.
+const IDS_A_PARAMETER: usize = 5000;
 const SETTINGS: [(&str, &str); 4] = [
     // An insert is answered when it is stored.
     ("async_insert", "0"),
@@ -76,8 +78,11 @@ impl Parameters {
         self.bind(texts.iter().map(AsRef::as_ref).collect(), "Array(String)")
     }
 
-    pub fn ids(&mut self, ids: &[u64]) -> String {
-        self.bind(ids.into(), "Array(UInt64)")
+    /// The condition that `id` is one of `ids`, of which there must be some.
+    pub fn among(&mut self, ids: &[u64]) -> String {
+        let parts = ids.chunks(IDS_A_PARAMETER);
+        let parts = parts.map(|part| format!("id IN {}", self.bind(part.into(), "Array(UInt64)")));
+        format!("({})", Vec::from_iter(parts).join(" OR "))
     }
 }
 

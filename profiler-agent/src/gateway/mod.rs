@@ -7,6 +7,7 @@
 //!                                         rollup, naming
 //! ```
 
+mod census;
 mod choice;
 mod database;
 mod decode;

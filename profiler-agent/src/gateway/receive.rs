@@ -17,10 +17,10 @@ use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc, oneshot};
 use tokio::time::timeout;
 use tonic::{Code, Status};
 
-use super::Shared;
 use super::decode::{Decoded, decode};
 use super::rows::{DAY, now};
 use super::writer::{Job, PATIENCE};
+use super::{Shared, census};
 use crate::export::otlp::{
     ExportProfilesPartialSuccess, ExportProfilesServiceRequest, ExportProfilesServiceResponse,
 };
@@ -28,6 +28,7 @@ use crate::export::{GRPC_METHOD, HTTP_PATH};
 
 const MAX_SENT_BYTES: usize = 8 << 20;
 const MAX_INFLATED_BYTES: usize = 16 << 20;
+const MAX_ENTRIES: usize = 1_000_000;
 /// For all requests and rows that wait.
 const ROOM_BYTES: usize = 256 << 20;
 /// Before a gRPC message: whether it is compressed, and its length.
@@ -224,6 +225,10 @@ fn parse(mut message: Bytes, is_gzip: bool) -> Result<ExportProfilesServiceReque
             Ok(_) => return Err(too_large(MAX_INFLATED_BYTES, "once it is inflated")),
             Err(error) => return Err(malformed(format!("bad gzip: {error}"))),
         }
+    }
+    if census::entries(&message).map_err(malformed)? > MAX_ENTRIES {
+        let problem = format!("an export may have {MAX_ENTRIES} samples and other entries");
+        return Err(Status::resource_exhausted(problem));
     }
     Message::decode(message).map_err(malformed)
 }

@@ -13,7 +13,7 @@ use super::database::{Database, Parameters};
 use super::plan::{
     self, Detail, FINEST_KEPT_SECONDS, HOUR, Place, Plan, TIERS, Tier, WINDOW, Window,
 };
-use super::rows::now;
+use super::rows::{TRUNCATED, UNNAMED, has_bit, now};
 
 /// By this long after a window closes, agents that are well have sent it.
 pub const SETTLE_SECONDS: u32 = 7;
@@ -115,27 +115,50 @@ async fn sum(database: &Database, plan: &Plan, tier: Tier) -> Result<()> {
     let Tier {
         number, seconds, ..
     } = tier;
-    let totals = TOTALS.join(", ");
-    let sums = TOTALS.map(|column| format!("sum({column})")).join(", ");
-    let (key, arrays, merged) = match tier.detail {
-        Detail::Stacks => (
-            "service",
-            ", stacks, stack_samples, stack_weights",
-            ", (sumMap(stacks, stack_samples, stack_weights) AS merged).1, merged.2, merged.3",
-        ),
-        Detail::Instances => ("series", "", ""),
-    };
     let mut parameters = Parameters::default();
-    let columns = format!("time, service, {key} AS key, {totals}{arrays}");
-    let rows = plan
-        .selects(&columns, "1", &mut parameters)
-        .join(" UNION ALL ");
-    let of_type = parameters.text(&plan.type_key);
-    let sql = format!(
-        "INSERT INTO rollups (type, tier, time, service, series, {totals}{arrays})
-        SELECT {of_type}, {number}, intDiv(time, {seconds}) * {seconds} AS start, service, key,
-            {sums}{merged}
-        FROM ({rows}) GROUP BY start, service, key"
+    let head = format!(
+        "{}, {number}, start, service",
+        parameters.text(&plan.type_key)
     );
+    let mut rows = |columns: &str| {
+        let columns = format!("toUInt32(time - time % {seconds}) AS start, service, {columns}");
+        (plan.selects(&columns, "1", &mut parameters)).join(" UNION ALL ")
+    };
+    let totals = TOTALS.join(", ");
+    let insert = format!("INSERT INTO rollups (type, tier, time, service, series, {totals}");
+    let sql = match tier.detail {
+        Detail::Instances => {
+            let sums = TOTALS.map(|column| format!("sum({column})")).join(", ");
+            let rows = rows(&format!("series, {totals}"));
+            format!(
+                "{insert}) SELECT {head}, series, {sums} FROM ({rows}) GROUP BY start, service, series"
+            )
+        }
+        // The copies must be counted by the same read as the stacks, so they pass for stack 0.
+        // Unfolding the arrays takes half the time of `sumMap`.
+        Detail::Stacks => {
+            let sums = [
+                "stack != 0",
+                &has_bit("stack", TRUNCATED),
+                &has_bit("stack", UNNAMED),
+            ]
+            .map(|is| format!("sumIf(all_samples, {is}), sumIf(all_weight, {is})"));
+            let arrays = ["stack", "all_samples", "all_weight"]
+                .map(|column| format!("groupArrayIf({column}, stack != 0)"));
+            let (sums, arrays) = (sums.join(", "), arrays.join(", "));
+            let rows = rows("copies, stacks, stack_samples, stack_weights");
+            format!(
+                "{insert}, stacks, stack_samples, stack_weights)
+                SELECT {head}, service, sumIf(all_samples, stack = 0), {sums}, {arrays} FROM (
+                    SELECT start, service, stack,
+                        sum(samples) AS all_samples, sum(weight) AS all_weight
+                    FROM ({rows}) ARRAY JOIN arrayPushBack(stacks, 0) AS stack,
+                        arrayPushBack(stack_samples, copies) AS samples,
+                        arrayPushBack(stack_weights, 0) AS weight
+                    GROUP BY start, service, stack
+                ) GROUP BY start, service"
+            )
+        }
+    };
     database.execute(&sql, &parameters).await
 }

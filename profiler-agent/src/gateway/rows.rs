@@ -18,6 +18,11 @@ pub const TRUNCATED: u64 = 1;
 pub const UNNAMED: u64 = 2;
 const ORIGINS: [Origin; 3] = [Origin::Physical, Origin::Inlined, Origin::Restored];
 
+/// The condition that a stack's ID has a bit.
+pub fn has_bit(column: &str, bit: u64) -> String {
+    format!("bitAnd({column}, {bit}) != 0")
+}
+
 /// Tables count time in seconds since the epoch.
 pub fn seconds(unix_nanos: i64) -> u32 {
     (unix_nanos / SECOND).clamp(0, u32::MAX.into()) as u32

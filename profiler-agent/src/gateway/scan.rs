@@ -11,7 +11,7 @@ use serde::Deserialize;
 use super::choice;
 use super::database::{Database, Parameters};
 use super::plan::{Detail, Plan, TIERS};
-use super::rows::{Days, TRUNCATED, UNNAMED, is_of_instance};
+use super::rows::{Days, TRUNCATED, UNNAMED, has_bit, is_of_instance};
 
 /// Which samples are kept apart. Each group has a key.
 #[derive(Clone, Copy)]
@@ -307,8 +307,4 @@ impl<'a> Scan<'a> {
         );
         self.database.each(&sql, &self.parameters, visit).await
     }
-}
-
-fn has_bit(column: &str, bit: u64) -> String {
-    format!("bitAnd({column}, {bit}) != 0")
 }

@@ -45,7 +45,7 @@ fn first_tables(database: &Database) -> Vec<String> {
         copies UInt64, samples UInt64, weight UInt64,
         truncated_samples UInt64, truncated_weight UInt64,
         unnamed_samples UInt64, unnamed_weight UInt64,
-        stacks Array(UInt64) CODEC(ZSTD(1)),
+        stacks Array(UInt64) CODEC(ZSTD(3)),
         stack_samples Array(UInt64) CODEC(T64, ZSTD(1)),
         stack_weights Array(UInt64) CODEC(T64, ZSTD(1))";
     const WIDE_ROWS: &str = "index_granularity_bytes = 524288, min_compress_block_size = 524288";
@@ -174,13 +174,16 @@ pub struct Settings {
     /// In seconds. Zero until it has been applied.
     pub retention: u32,
     cluster: String,
+    /// Tells this database from an earlier one of its name.
+    pub born: i64,
 }
 
 impl Settings {
     pub async fn read(database: &Database) -> Result<Self> {
         let sql = "SELECT maxIf(toUInt32OrZero(value), name = 'version'),
             argMaxIf(toUInt32OrZero(value), changed, name = 'retention'),
-            argMaxIf(value, changed, name = 'cluster') FROM settings";
+            argMaxIf(value, changed, name = 'cluster'), toUnixTimestamp64Micro(min(changed))
+            FROM settings";
         database.one(sql, &Parameters::default()).await
     }
 
@@ -214,8 +217,8 @@ async fn note(database: &Database, name: &str, value: &str) -> Result<()> {
     database.execute(&sql, &parameters).await
 }
 
-/// Brings the schema up to date. Returns whether it had to start from nothing.
-pub async fn migrate(database: &Database, retention: Option<Duration>) -> Result<bool> {
+/// Brings the schema up to date.
+pub async fn migrate(database: &Database, retention: Option<Duration>) -> Result<()> {
     let (server, none) = (database.outside(), Parameters::default());
     let name = &database.name;
     let exists = async |what: String| server.one::<bool>(&format!("EXISTS {what}"), &none).await;
@@ -248,7 +251,7 @@ pub async fn migrate(database: &Database, retention: Option<Duration>) -> Result
     if let Some(seconds) = wanted.filter(|&seconds| seconds != found.retention) {
         retain(database, seconds).await?;
     }
-    Ok(found.version == 0)
+    Ok(())
 }
 
 async fn retain(database: &Database, seconds: u32) -> Result<()> {

@@ -23,7 +23,7 @@ use super::spell::Speller;
 /// For the calls that come with no budget.
 const LOOK_LIMIT: Duration = Duration::from_secs(15);
 const CHECK_EVERY: Duration = Duration::from_millis(100);
-const STACKS_A_BATCH: usize = 20_000;
+const STACKS_A_BATCH: usize = 40_000;
 /// Beyond this, a profile with all labels would hold most stacks once for each host.
 const MAX_HOSTS_APART: u64 = 16;
 const WALL_PARTS: [ProfileType; 2] = [ProfileType::OFF_CPU, ProfileType::CPU];

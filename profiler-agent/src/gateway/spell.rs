@@ -9,8 +9,8 @@ use profiler_store::{Labels, Location, Profile, Sample, Weight};
 use super::database::{Database, Parameters};
 use super::rows::{Days, LocationRow, unless_empty};
 
-/// So many fit in one parameter. They are sorted, so each request reads its own part of a table.
-const IDS_A_REQUEST: usize = 5000;
+/// They are sorted, so each request reads its own part of a table.
+const IDS_A_REQUEST: usize = 100_000;
 /// A replica may have a sample before it has the sample's stack.
 const MISSING: &str = "not yet replicated";
 
@@ -81,10 +81,10 @@ impl<'a> Speller<'a> {
     /// The reason for its truncation and the locations of each, in its latest revision.
     async fn stacks(&self, ids: Vec<u64>) -> Result<HashMap<u64, (Arc<str>, Vec<u64>)>> {
         let mut stacks = HashMap::default();
-        for (ids, parameters) in requests(ids) {
+        for (is_wanted, parameters) in requests(ids) {
             let sql = format!(
                 "SELECT id, any(truncated), argMax(locations, revision) FROM stacks
-                WHERE {} AND id IN {ids} GROUP BY id",
+                WHERE {} AND {is_wanted} GROUP BY id",
                 self.days
             );
             let add = |(id, truncated, locations): (u64, Arc<str>, Vec<u64>)| {
@@ -97,10 +97,10 @@ impl<'a> Speller<'a> {
     }
 
     async fn fetch_locations(&mut self, ids: Vec<u64>) -> Result<()> {
-        for (ids, parameters) in requests(ids) {
+        for (is_wanted, parameters) in requests(ids) {
             let (columns, days) = (LocationRow::columns(), &self.days);
             let sql = format!(
-                "SELECT {columns} FROM locations WHERE {days} AND id IN {ids} LIMIT 1 BY id"
+                "SELECT {columns} FROM locations WHERE {days} AND {is_wanted} LIMIT 1 BY id"
             );
             let add = |row: LocationRow| {
                 self.bytes += row.bytes();
@@ -113,12 +113,13 @@ impl<'a> Speller<'a> {
     }
 }
 
+/// For each request, its condition.
 fn requests(mut ids: Vec<u64>) -> Vec<(String, Parameters)> {
     ids.sort_unstable();
     ids.dedup();
     let requests = ids.chunks(IDS_A_REQUEST).map(|ids| {
         let mut parameters = Parameters::default();
-        (parameters.ids(ids), parameters)
+        (parameters.among(ids), parameters)
     });
     requests.collect()
 }

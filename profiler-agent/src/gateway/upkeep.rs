@@ -48,17 +48,21 @@ pub async fn keep_up(
         "SELECT argMin(id, (started, id)), argMinIf(id, (started, id), names) FROM gateways
         WHERE seen > now() - {DEAD_AFTER_SECONDS}"
     );
-    let mut is_up = false;
+    let (mut is_up, mut born) = (false, 0);
     loop {
         let check = async {
-            // After an outage it may be another database.
-            if !is_up && schema::migrate(database, retention).await? {
+            if !is_up {
+                schema::migrate(database, retention).await?;
+            }
+            let settings = Settings::read(database).await?;
+            // A server that has been away may have lost its last inserts.
+            if std::mem::replace(&mut born, settings.born) != settings.born || !is_up {
                 *shared.known.write().await = Default::default();
             }
             database.execute(&greeting, &none).await?;
             let (roller, namer): (u64, u64) = database.one(&eldest, &none).await?;
             Ok(Duties {
-                retention: Some(Settings::read(database).await?.retention).filter(|&time| time > 0),
+                retention: Some(settings.retention).filter(|&time| time > 0),
                 rolls_up: roller == id,
                 names: namer == id,
             })

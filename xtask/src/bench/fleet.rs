@@ -310,15 +310,22 @@ impl<'a> Bench<'a> {
     /// Fills these windows with copies of those that were sent.
     fn copy(&self, from: u64, until: u64) -> Result<()> {
         self.sql("SYSTEM STOP MERGES profiles")?;
-        for first in (from..until).step_by(SENT_WINDOWS as usize) {
+        let copy_one = |first: u64| {
             let end = self.start + SENT_WINDOWS.min(until - first) * WINDOW;
-            self.sql(&format!(
+            let sql = format!(
                 "INSERT INTO profiles SELECT * REPLACE (time + {} AS time)
                 FROM (SELECT * FROM profiles WHERE time < {end})",
                 first * WINDOW
-            ))?;
-        }
-        Ok(())
+            );
+            self.sql(&sql).map(drop)
+        };
+        // An insert keeps one core busy.
+        let firsts = (from..until).step_by(SENT_WINDOWS as usize);
+        std::thread::scope(|scope| {
+            let odd = scope.spawn(|| firsts.clone().skip(1).step_by(2).try_for_each(copy_one));
+            firsts.clone().step_by(2).try_for_each(copy_one)?;
+            odd.join().ok().context("a thread panicked")?
+        })
     }
 
     fn roll_up(&self) -> Result<()> {

@@ -112,6 +112,17 @@ fn fleet_is_the_sum_of_its_agents_though_a_gateway_dies_and_the_database_goes_aw
         assert_eq!(sums(&[fleet]), sums(&[local]));
     }
 
+    let now = integer(&gateway.call("page/info", json!({}))["now"]);
+    let choice = json!({
+        "type": "cpu", "start": now - 3_600_000, "end": now, "selector": "", "focus": "", "ignore": "",
+    });
+    let tree = json!({"choice": choice, "by": "host", "shape": {"kind": "down"}});
+    assert!(
+        gateway
+            .call("page/stacks", tree)
+            .to_string()
+            .contains("<module>")
+    );
     let table = run(gateway.client("top").args(["--since=1h", "-n1000"]));
     assert!(table.contains("<module>"), "{table}");
     let sides = [

@@ -11,7 +11,7 @@ use serde_json::{Value, json};
 
 use super::made_up::{AWKWARD, window};
 use crate::fleet::harness::{ClickHouse, Gateway, READER, WRITER, now_unix_nanos, requests_of};
-use crate::support::agent::{Agent, call, integer, scratch};
+use crate::support::agent::{Agent, call, integer, list, scratch};
 use crate::support::clients::client;
 use crate::support::{Running, run};
 
@@ -81,6 +81,28 @@ fn both_stores_give_equal_answers_before_and_after_late_and_repeated_exports() {
     clickhouse.sql("TRUNCATE TABLE gateways");
     clickhouse.wait_for_rollups(&ALL_TIERS);
     compare(&second);
+
+    let watch = |address: &str, token: &str| {
+        let request =
+            json!({"selection": {"start": moment(hour + 1560), "end": moment(hour + 1600)}});
+        let stream = run(Command::new("grpcurl")
+            .args([
+                "-plaintext",
+                "-H",
+                &format!("authorization: Bearer {token}"),
+            ])
+            .args([
+                "-d",
+                &request.to_string(),
+                address,
+                "profiler.v1.Profiler/Watch",
+            ]));
+        let windows = serde_json::Deserializer::from_str(&stream).into_iter::<Value>();
+        Value::from_iter(windows.map(Result::unwrap))
+    };
+    let windows = watch(&agent.address, &agent.token());
+    assert_eq!(list(&windows).len(), 2);
+    assert_same(&windows, &watch(&second.address, READER), "Watch");
     assert!(!second.log().contains("warning"));
 }
 
@@ -120,13 +142,14 @@ fn fill_agent(hour: i64) -> (Agent, Vec<Request>, Vec<Request>) {
     (Agent::start_on(idle, folder, |_| {}), timely, late)
 }
 
+fn moment(unix_seconds: i64) -> String {
+    DateTime::from_timestamp(unix_seconds, 0)
+        .unwrap()
+        .to_rfc3339()
+}
+
 fn questions(hour: i64) -> Vec<(String, Value)> {
-    let at = |time| {
-        DateTime::from_timestamp(hour + time, 0)
-            .unwrap()
-            .to_rfc3339()
-    };
-    let range = |start, end| json!({"start": at(start), "end": at(end)});
+    let range = |start, end| json!({"start": moment(hour + start), "end": moment(hour + end)});
     let whole = range(HISTORY.start, HISTORY.end - 20);
     let with = |mut base: Value, more: Value| {
         (base.as_object_mut().unwrap()).extend(more.as_object().unwrap().clone());

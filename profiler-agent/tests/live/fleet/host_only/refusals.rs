@@ -9,7 +9,9 @@ use prost::Message;
 use serde_json::json;
 
 use super::made_up::window;
-use crate::fleet::harness::{ClickHouse, Gateway, READER, WRITER, now_unix_nanos, requests_of};
+use crate::fleet::harness::{
+    ClickHouse, Gateway, READER, WRITER, now_unix_nanos, requests_of, slowly,
+};
 use crate::fleet::relay::Relay;
 use crate::support::agent::{integer, post};
 use crate::support::clients::client;
@@ -149,6 +151,12 @@ fn bad_exports_are_refused_with_the_reason(gateway: &Gateway) {
         413,
         "8 MiB as it is sent",
     );
+    let empty_resources = b"\x0a\x00".repeat(1_000_001);
+    assert_answer(
+        offer("identity", &empty_resources),
+        413,
+        "1000000 samples and other entries",
+    );
     let mut bomb = GzEncoder::new(Vec::new(), flate2::Compression::fast());
     bomb.write_all(&vec![0; 17 << 20]).unwrap();
     assert_answer(
@@ -213,7 +221,7 @@ fn retention_stays_until_it_is_changed(clickhouse: &ClickHouse) {
     assert_eq!(status(&[])["storage"]["retention"], "172800s");
     assert_eq!(integer(&status(&["--retention=1h"])["total"]["samples"]), 0);
     clickhouse.sql("OPTIMIZE TABLE profiles FINAL");
-    crate::fleet::harness::slowly("the profile to expire", || {
+    slowly("the profile to expire", || {
         (clickhouse.sql("SELECT count() FROM profiles") == "0").then_some(())
     });
     assert_ne!(clickhouse.sql("SELECT count() FROM stacks"), "0");
