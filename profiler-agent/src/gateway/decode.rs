@@ -217,11 +217,11 @@ impl<'a> Decoder<'a> {
         })?;
 
         let values = sent.samples.iter().map(|sample| {
-            let values = sample.values.iter().map(|&value| u64::try_from(value).ok());
-            let mut values = values.chain(sample.values.is_empty().then(|| {
-                // Without values, each timestamp is worth one.
-                Some(sample.timestamps_unix_nano.len() as u64)
-            }));
+            if sample.values.is_empty() {
+                // Each timestamp is then worth one.
+                return Ok(sample.timestamps_unix_nano.len() as u64);
+            }
+            let mut values = sample.values.iter().map(|&value| u64::try_from(value).ok());
             let sum = values.try_fold(0_u64, |sum, value| sum.checked_add(value?));
             sum.context("a sample's value is negative or too large")
         });

@@ -18,6 +18,7 @@ use super::spell::Speller;
 use crate::symbolize::{DebugOptions, name_profile};
 
 const MIN_PAUSE: Duration = Duration::from_secs(5);
+const MAX_PAUSE: Duration = Duration::from_secs(30);
 /// So often, missing files are looked for again, and days before yesterday are looked at.
 const RETRY_AFTER: Duration = Duration::from_secs(5 * 60);
 /// Ends a wait for a server that has vanished. What has been done by then stays.
@@ -47,8 +48,8 @@ pub async fn keep_naming(shared: Arc<Shared>, options: DebugOptions) {
         if let Err(error) = passed.context("it takes too long").flatten() {
             namer.shared.complain("cannot name frames", &error);
         }
-        // Each pass parses its files anew, so it rests for longer than it has worked.
-        sleep((4 * started.elapsed()).clamp(MIN_PAUSE, RETRY_AFTER)).await;
+        // Each pass parses its files anew, so a long one earns a longer rest.
+        sleep((4 * started.elapsed()).clamp(MIN_PAUSE, MAX_PAUSE)).await;
     }
 }
 

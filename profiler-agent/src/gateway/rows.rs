@@ -119,6 +119,8 @@ impl ProfileRow {
     }
 }
 
+pub type LabelPairs = Vec<(Arc<str>, Arc<str>)>;
+
 #[derive(Row, Serialize)]
 pub struct SeriesRow {
     pub day: u16,
@@ -127,7 +129,7 @@ pub struct SeriesRow {
     pub type_key: String,
     /// The ID of its labels, less those of the instance.
     pub service: u64,
-    pub labels: Vec<(Arc<str>, Arc<str>)>,
+    pub labels: LabelPairs,
 }
 
 impl SeriesRow {

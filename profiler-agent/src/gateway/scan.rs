@@ -11,7 +11,7 @@ use serde::Deserialize;
 use super::choice;
 use super::database::{Database, Parameters};
 use super::plan::{Detail, Plan, TIERS};
-use super::rows::{Days, TRUNCATED, UNNAMED, has_bit, is_of_instance};
+use super::rows::{Days, LabelPairs, TRUNCATED, UNNAMED, has_bit, is_of_instance};
 
 /// Which samples are kept apart. Each group has a key.
 #[derive(Clone, Copy)]
@@ -158,7 +158,7 @@ impl<'a> Scan<'a> {
         }
         let (key, series) = (self.key(grouping), self.series());
         let sql = format!("SELECT {key} AS key, any(labels) {series} GROUP BY key");
-        let add = |(key, mut labels): (u64, Vec<(Arc<str>, Arc<str>)>)| {
+        let add = |(key, mut labels): (u64, LabelPairs)| {
             labels.retain(|(name, _)| grouping.keeps(name));
             groups.insert(key, Labels::from_iter(labels).into());
             Ok(())

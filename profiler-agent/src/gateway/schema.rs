@@ -213,7 +213,8 @@ impl Settings {
 async fn note(database: &Database, name: &str, value: &str) -> Result<()> {
     let mut parameters = Parameters::default();
     let (name, value) = (parameters.text(name), parameters.text(value));
-    let sql = format!("INSERT INTO settings (name, value) SELECT {name}, {value}");
+    let sql =
+        format!("INSERT INTO settings (name, value, changed) SELECT {name}, {value}, now64(6)");
     database.execute(&sql, &parameters).await
 }
 

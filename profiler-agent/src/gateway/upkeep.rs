@@ -41,8 +41,9 @@ pub async fn keep_up(
     can_name: bool,
 ) -> Result<Infallible> {
     let (id, started) = (getrandom::u64()?, now_unix_nanos());
-    let greeting =
-        format!("INSERT INTO gateways (id, started, names) VALUES ({id}, {started}, {can_name})");
+    let greeting = format!(
+        "INSERT INTO gateways (id, started, names, seen) VALUES ({id}, {started}, {can_name}, now())"
+    );
     let (database, none) = (&shared.database, Parameters::default());
     let eldest = format!(
         "SELECT argMin(id, (started, id)), argMinIf(id, (started, id), names) FROM gateways

@@ -102,10 +102,8 @@ fn fleet_is_the_sum_of_its_agents_though_a_gateway_dies_and_the_database_goes_aw
         (total(&fleet) == expected).then_some(local)
     });
     clickhouse.wait_for_rollups(&[0]);
-    assert_eq!(
-        sums(&[gateway.call(HOT_STACKS, question(""))]),
-        sums(&local)
-    );
+    let whole = gateway.call(HOT_STACKS, question(""));
+    assert_eq!(sums(std::slice::from_ref(&whole)), sums(&local));
     for ((host, ..), local) in HOSTS.iter().zip(local) {
         let fleet = gateway.call(HOT_STACKS, question(&format!("host={host:?}")));
         assert!(!list(&fleet["stacks"]).is_empty());
@@ -117,20 +115,20 @@ fn fleet_is_the_sum_of_its_agents_though_a_gateway_dies_and_the_database_goes_aw
         "type": "cpu", "start": now - 3_600_000, "end": now, "selector": "", "focus": "", "ignore": "",
     });
     let tree = json!({"choice": choice, "by": "host", "shape": {"kind": "down"}});
+    let tree = gateway.call("page/stacks", tree).to_string();
     assert!(
-        gateway
-            .call("page/stacks", tree)
-            .to_string()
-            .contains("<module>")
+        HOSTS
+            .iter()
+            .all(|(host, ..)| tree.contains(&format!("{host:?}")))
     );
-    let table = run(gateway.client("top").args(["--since=1h", "-n1000"]));
-    assert!(table.contains("<module>"), "{table}");
-    let sides = [
-        "--since=1h",
-        "--base-selector=host=\"a\"",
-        "--selector=host=\"c\"",
-        "--all",
-    ];
-    let changes = run(gateway.client("diff").args(sides).arg("-n1000"));
-    assert!(changes.contains("<module>"), "{changes}");
+    let json_of = |command: &mut Command| -> Value {
+        serde_json::from_str(&run(command.args(["--since=1h", "--json"]))).unwrap()
+    };
+    let top = json_of(&mut gateway.client("top"));
+    assert_eq!(
+        integer(&top["total"]["samples"]),
+        integer(&whole["total"]["samples"])
+    );
+    let sides = ["--base-selector=host='a'", "--selector=host='c'", "--all"];
+    assert!(!list(&json_of(gateway.client("diff").args(sides))["functions"]).is_empty());
 }

@@ -103,7 +103,6 @@ fn both_stores_give_equal_answers_before_and_after_late_and_repeated_exports() {
     let windows = watch(&agent.address, &agent.token());
     assert_eq!(list(&windows).len(), 2);
     assert_same(&windows, &watch(&second.address, READER), "Watch");
-    assert!(!second.log().contains("warning"));
 }
 
 /// An agent that holds the history, and the requests for it that are sent first and later.

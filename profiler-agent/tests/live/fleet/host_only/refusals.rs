@@ -17,6 +17,8 @@ use crate::support::agent::{integer, post};
 use crate::support::clients::client;
 
 type Request = otlp::ExportProfilesServiceRequest;
+/// What spoils a request, and the complaint about it.
+type Fault = (fn(&mut Request), &'static str);
 
 const HOUR_NANOS: i64 = 3_600_000_000_000;
 const STATUS: &str = "profiler.v1.Profiler/Status";
@@ -63,7 +65,7 @@ fn exports_are_checked_and_the_schema_is_looked_after() {
     network.aim(Some(&clickhouse.address));
     gateway.wait_until_ready();
 
-    tokens_have_one_use_each(&gateway, &good);
+    tokens_have_one_use_each(&gateway);
     bad_exports_are_refused_with_the_reason(&gateway);
     assert_eq!(clickhouse.sql("SELECT count() FROM profiles"), "0");
     other_senders_are_understood_and_counted_once(&gateway);
@@ -82,17 +84,17 @@ fn exports_are_checked_and_the_schema_is_looked_after() {
     assert!(!outdated.process.0.wait().unwrap().success());
 }
 
-fn tokens_have_one_use_each(gateway: &Gateway, export: &[u8]) {
-    assert_answer(gateway.offer(None, "identity", export), 401, "token");
+fn tokens_have_one_use_each(gateway: &Gateway) {
+    assert_answer(gateway.offer(None, "identity", b""), 401, "token");
     assert_answer(
-        gateway.offer(Some(READER), "identity", export),
+        gateway.offer(Some(READER), "identity", b""),
         403,
         "write token",
     );
     let json = [("content-type", "application/json")];
     for path in [STATUS, "page/info", "metrics"] {
         assert_eq!(
-            post(&gateway.address, path, Some(WRITER), &json, b"{}").status(),
+            post(&gateway.address, path, Some(WRITER), &json, b"").status(),
             403
         );
     }
@@ -100,7 +102,7 @@ fn tokens_have_one_use_each(gateway: &Gateway, export: &[u8]) {
 
 fn bad_exports_are_refused_with_the_reason(gateway: &Gateway) {
     let offer = |encoding, body: &[u8]| gateway.offer(Some(WRITER), encoding, body);
-    let faults: [(fn(&mut Request), &str); 7] = [
+    let faults: [Fault; 7] = [
         (|r| r.dictionary = None, "no dictionary"),
         (
             |r| first_profile(r).samples[0].stack_index = 9999,
