@@ -2,13 +2,13 @@
 
 use serde_json::json;
 
-use super::scene::{MIB, PROCESS_BLOCKS, Scene, shedding};
+use super::scene::{MIB, PROCESS_BLOCKS, Scene, memory_of, shedding};
 use crate::export::collector::patiently;
 use crate::support::agent::value;
 use crate::support::eventually;
 
 fn agent_mib(metrics: &str) -> f64 {
-    value(metrics, r#"profiler_self_memory_bytes{part="agent"}"#) / MIB
+    memory_of(metrics, "agent") / MIB
 }
 
 /// Samples that are still queued take memory too, so this may take a moment.

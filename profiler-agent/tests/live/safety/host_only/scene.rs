@@ -130,13 +130,15 @@ impl Scene {
 }
 
 pub fn memory(metrics: &str) -> f64 {
-    let part = |name| {
-        value(
-            metrics,
-            &format!("profiler_self_memory_bytes{{part=\"{name}\"}}"),
-        )
-    };
-    part("agent") + part("worker") + part("maps")
+    let parts = ["agent", "worker", "maps"].map(|part| memory_of(metrics, part));
+    parts.iter().sum()
+}
+
+pub fn memory_of(metrics: &str, part: &str) -> f64 {
+    value(
+        metrics,
+        &format!("profiler_self_memory_bytes{{part=\"{part}\"}}"),
+    )
 }
 
 /// Whether lines, caches and frequency are shed.

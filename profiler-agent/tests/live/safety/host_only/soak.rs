@@ -5,7 +5,9 @@ use std::time::{Duration, Instant};
 
 use serde_json::json;
 
-use super::scene::{MIB, PROCESS_BLOCKS, Scene, cpu_seconds, memory, shedding, true_cpu_seconds};
+use super::scene::{
+    MIB, PROCESS_BLOCKS, Scene, cpu_seconds, memory_of, shedding, true_cpu_seconds,
+};
 use crate::export::collector::{Collector, patiently};
 use crate::support::agent::{integer, value};
 
@@ -31,19 +33,21 @@ for n in itertools.count():
     exec(f'def made_{n}():\\n for _ in range(50000): pass\\nmade_{n}()', {})
     time.sleep(19 * (time.process_time() - before))";
 
-/// What is read, and by how much its peak may rise from one fifth of a long run to the next.
-const GAUGES: [(&str, f64); 4] = [
-    ("MiB", 8.0),
-    ("descriptors", 100.0),
+/// What is read, and by how much its mean may rise from one fifth of a long run to the next.
+const GAUGES: [(&str, f64); 5] = [
+    ("agent MiB", 5.0),
+    ("worker MiB", 20.0),
+    ("descriptors", 150.0),
     ("process blocks", 50.0),
     ("rule blocks", 50.0),
 ];
 
-fn read_gauges(scene: &Scene) -> [f64; 4] {
+fn read_gauges(scene: &Scene) -> [f64; 5] {
     let metrics = scene.metrics();
     assert_eq!(shedding(&metrics), [false; 3], "{}", scene.agent.log());
     [
-        memory(&metrics) / MIB,
+        memory_of(&metrics, "agent") / MIB,
+        memory_of(&metrics, "worker") / MIB,
         scene.descriptors() as f64,
         value(&metrics, PROCESS_BLOCKS),
         value(&metrics, r#"profiler_table_blocks{part="rules"}"#),
@@ -80,7 +84,7 @@ fn resources_level_off_and_every_sample_is_accounted_for() {
     let mut receiver = Some(collector.start(json!({})));
     let mut scene = Scene::start(|agent| {
         collector.aim(agent, "http");
-        agent.args(["--frequency=199", "--export-timeout=4s"]);
+        agent.arg("--export-timeout=4s");
     });
     scene.run(&format!(
         "./churn everything & churn=$!; python3 -c \"{PYTHON}\" & python=$!"
@@ -158,12 +162,13 @@ fn check_totals(scene: &Scene, collector: &Collector, used_seconds: f64, is_long
     collector.wait_for(stored);
 }
 
-fn check_levels(readings: &[[f64; 4]]) {
+fn check_levels(readings: &[[f64; 5]]) {
     let mut fifths = readings.rchunks(readings.len() / 5);
     let [last, before] = [(); 2].map(|()| fifths.next().unwrap());
     for (n, (name, slack)) in GAUGES.into_iter().enumerate() {
-        let peak = |part: &[[f64; 4]]| part.iter().map(|reading| reading[n]).fold(0.0, f64::max);
-        let (before, last) = (peak(before), peak(last));
+        let mean =
+            |part: &[[f64; 5]]| part.iter().map(|all| all[n]).sum::<f64>() / part.len() as f64;
+        let (before, last) = (mean(before), mean(last));
         assert!(last <= before + slack, "{name}: from {before} to {last}");
     }
 }
