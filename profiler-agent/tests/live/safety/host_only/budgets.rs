@@ -84,7 +84,7 @@ pub fn cpu_totals_stay_right_at_a_lower_frequency() {
 pub fn frequency_is_shed_and_taken_back() {
     // On any machine, deep stacks at this rate cost many times as much, and idleness a small part.
     let mut scene = start("--cpu-budget=2% --frequency=4999");
-    scene.run("until [ -e enough ]; do nice -n -5 ./deep 900 16; done &");
+    scene.run("until [ -e enough ]; do ./deep 900 16; done &");
     scene.wait_for("a lower frequency", |metrics| shedding(metrics)[2]);
     scene.run(": >enough; wait");
     let metrics = scene.wait_for("recovery", |metrics| {
