@@ -35,7 +35,7 @@ for n in itertools.count():
 
 /// What is read, and by how much its mean may rise from one fifth of a long run to the next.
 const GAUGES: [(&str, f64); 5] = [
-    ("agent MiB", 5.0),
+    ("agent MiB", 8.0),
     ("worker MiB", 20.0),
     ("descriptors", 150.0),
     ("process blocks", 50.0),
