@@ -148,7 +148,7 @@ impl Modules {
         if module.facts().is_some() && self.files.get(&module.id).is_none_or(Option::is_none) {
             let file = opened
                 .filter(|(found, _)| found.is_build_of(&module))
-                .map(|(_, file)| self.keep(file));
+                .map(|(_, file)| self.keep(&module, file));
             let file = file.or(self.previous_files.remove(&module.id).flatten());
             self.files.insert(module.id, file);
         }
@@ -260,22 +260,31 @@ impl Modules {
         module.clone()
     }
 
-    fn keep(&mut self, open: OpenFile) -> Arc<OpenFile> {
+    fn keep(&mut self, module: &Module, open: OpenFile) -> Arc<OpenFile> {
         let size = open.version.size;
-        if size <= MAX_COPIED_FILE_BYTES
-            && open.version.has_changed_within(LATELY)
-            && self.copied_bytes < MAX_COPIED_BYTES_IN_WINDOW
-            && let Ok(copy) = open.file.with(move |file| copy_to_memory(file.take(size)))
-            && open.is_unchanged()
+        if size > MAX_COPIED_FILE_BYTES
+            || !open.version.has_changed_within(LATELY)
+            || self.copied_bytes >= MAX_COPIED_BYTES_IN_WINDOW
         {
-            self.copied_bytes += size;
-            return Arc::new(OpenFile {
+            return Arc::new(open);
+        }
+        self.copied_bytes += size;
+        let root_mount = |file: &OpenFile| file.mounts()[1];
+        if let Some(Some(copy)) = self.previous_files.get(&module.id)
+            && copy.original == Some(open.version)
+            && root_mount(copy) == root_mount(&open)
+        {
+            return copy.clone();
+        }
+        match open.file.with(move |file| copy_to_memory(file.take(size))) {
+            Ok(copy) if open.is_unchanged() => Arc::new(OpenFile {
                 root: open.root,
                 cause: open.cause,
+                original: Some(open.version),
                 ..copy
-            });
+            }),
+            _ => Arc::new(open),
         }
-        Arc::new(open)
     }
 }
 

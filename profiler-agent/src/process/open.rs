@@ -23,6 +23,8 @@ pub struct OpenFile {
     /// The root directory of that process, where its debug files may be.
     pub root: Option<OwnedFd>,
     pub version: Version,
+    /// Of the file that this is a copy of.
+    pub original: Option<Version>,
     /// Present if the file, or the one that it is a copy of, can stall.
     pub cause: Option<Cause>,
 }
@@ -67,6 +69,7 @@ impl OpenFile {
             file,
             root: None,
             version,
+            original: None,
         })
     }
 
