@@ -82,7 +82,9 @@ impl MappedFiles {
 fn read_text(mut file: &File) -> io::Result<String> {
     let mut bytes = Vec::new();
     file.rewind()?;
-    file.read_to_end(&mut bytes)?;
+    // A plain file would be asked for its size. Once `statx` has worked, the standard library relies
+    // on it, and a confined worker has none.
+    file.take(u64::MAX).read_to_end(&mut bytes)?;
     Ok(String::from_utf8_lossy(&bytes).into_owned())
 }
 
