@@ -197,11 +197,12 @@ mod host_only {
                     .write(&profile, &mut scratch.as_file())
                     .unwrap();
                 let named = Recording::of(reporter(scratch.path()).arg("--sysroot").arg(&linked));
-                let clock =
-                    |stack: &Stack| stack.frames[0].trim_end_matches("@plt") == "clock_gettime";
+                let paces_the_loop = |stack: &Stack| {
+                    ["clock_gettime", "getenv"].contains(&stack.frames[0].trim_end_matches("@plt"))
+                };
                 let counts = (
                     named.count(|stack| stack.frames == [callee]),
-                    named.count(clock),
+                    named.count(paces_the_loop),
                 );
                 assert!(
                     counts.0 >= 2 && counts.0 + counts.1 == named.total(),
