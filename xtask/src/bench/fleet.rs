@@ -18,14 +18,6 @@ use crate::cargo::{REPORT_ARTIFACTS, cargo, executable};
 use crate::command::{Background, CommandExt, as_root, stage};
 use crate::{install, paths, release};
 
-const WORKLOADS: [Workload; 6] = [
-    Workload::Clang,
-    Workload::Redis,
-    Workload::Xz,
-    Workload::Python,
-    Workload::Java,
-    Workload::Node,
-];
 const RECORDING: Duration = Duration::from_secs(8);
 const WINDOW: u64 = 10;
 /// Those that go through the gateway. The first meets an empty database, and is not timed.
@@ -57,7 +49,7 @@ pub struct Options {
 type Figures = Vec<(String, String)>;
 
 pub fn run(options: Options) -> Result<()> {
-    let workloads = WORKLOADS;
+    let workloads = Workload::REPLAYED;
     if let [profiler, folder] = &options.record[..] {
         let record = |&workload: &Workload| record(profiler, workload, RECORDING, folder).map(drop);
         return workloads.iter().try_for_each(record);

@@ -9,7 +9,7 @@ use std::thread::sleep;
 use std::time::{Duration, Instant, SystemTime};
 
 use anyhow::{Context, Result, ensure};
-use clap::{Args, ValueEnum, value_parser};
+use clap::{Args, value_parser};
 use fs_err as fs;
 
 use super::table::machine;
@@ -18,6 +18,7 @@ use crate::cargo::{REPORT_ARTIFACTS, cargo, executable};
 use crate::command::{CommandExt, as_root, stage};
 use crate::{install, paths, release};
 
+const WORKLOADS: [Workload; 3] = [Workload::Clang, Workload::Redis, Workload::Xz];
 const RECORDING: Duration = Duration::from_secs(30);
 /// High, to record enough even on a machine that is busy.
 const FREQUENCY: &str = "9973";
@@ -47,7 +48,7 @@ pub fn run(options: Options) -> Result<()> {
         return bench.measure(options.hours);
     }
     install::packages(&["libc6-dbg"])?;
-    Workload::value_variants()
+    WORKLOADS
         .iter()
         .try_for_each(|workload| workload.install())?;
     let duckdb = install::python_package("duckdb", &["duckdb"])?;
@@ -127,7 +128,7 @@ struct Served {
 impl Bench<'_> {
     fn measure(&self, hours: u64) -> Result<()> {
         let recordings = stage("Recording real programs", || {
-            Workload::value_variants()
+            WORKLOADS
                 .iter()
                 .map(|&workload| record(self.profiler, workload, RECORDING, self.folder))
                 .collect::<Result<Vec<_>>>()

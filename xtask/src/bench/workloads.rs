@@ -72,6 +72,16 @@ impl Running {
 }
 
 impl Workload {
+    /// Those whose stacks are replayed by the benchmarks of the interfaces and of a fleet.
+    pub const REPLAYED: [Self; 6] = [
+        Self::Clang,
+        Self::Redis,
+        Self::Xz,
+        Self::Python,
+        Self::Java,
+        Self::Node,
+    ];
+
     pub fn install(self) -> Result<()> {
         match self {
             Self::Clang => install::packages(&["clang", "g++"]),

@@ -7,7 +7,6 @@ use std::process::Command;
 use std::time::{Duration, SystemTime};
 
 use anyhow::Result;
-use clap::ValueEnum;
 use fs_err as fs;
 use tempfile::TempDir;
 
@@ -71,13 +70,13 @@ impl<'a> Inputs<'a> {
         let folder = paths::cached("interfaces/recordings", |folder| {
             fs::create_dir(folder)?;
             stage("Recording real programs", || {
-                Workload::value_variants().iter().try_for_each(|&workload| {
+                Workload::REPLAYED.iter().try_for_each(|&workload| {
                     let file = record(self.profiler, workload, RECORDING, self.scratch.path())?;
                     Ok(fs::rename(file, folder.join(workload.to_string()))?)
                 })
             })
         })?;
-        let workloads = Workload::value_variants().iter();
+        let workloads = Workload::REPLAYED.iter();
         Ok(Vec::from_iter(
             workloads.map(|one| folder.join(one.to_string())),
         ))

@@ -13,7 +13,7 @@ use std::path::PathBuf;
 use std::process::Command;
 
 use anyhow::Result;
-use clap::{Args, ValueEnum, value_parser};
+use clap::{Args, value_parser};
 
 use super::store::build_replay;
 use super::table::machine;
@@ -52,7 +52,7 @@ pub fn run(options: Options) -> Result<()> {
     install::go()?;
     install::grpcurl()?;
     install::node_modules(&paths::root().join("profiler-agent/ui"))?;
-    (Workload::value_variants().iter()).try_for_each(|workload| workload.install())?;
+    (Workload::REPLAYED.iter()).try_for_each(|workload| workload.install())?;
     let mut again = Command::new(std::env::current_exe()?);
     again.args(std::env::args_os().skip(1)).arg("--measure");
     again.args([release::native()?, build_replay()?]);
