@@ -1,5 +1,7 @@
 //! Formatting, clippy and the check of dependencies, with warnings as errors.
 
+use std::process::Command;
+
 use anyhow::Result;
 
 use crate::arch::Arch;
@@ -45,6 +47,12 @@ pub fn run() -> Result<()> {
                 .run()
         })?;
     }
+    stage("ruff", || {
+        let ruff = install::python_package("ruff-0.17.8", &["ruff==0.17.8"])?.join("bin/ruff");
+        let mut check = Command::new(ruff);
+        check.args(["check", "--no-cache", "profiler-agent", "xtask"]);
+        check.current_dir(paths::root()).run()
+    })?;
     for module in ["dashboards", "clients"] {
         stage(&format!("go vet on tests/{module}"), || {
             install::go()?;

@@ -115,7 +115,7 @@ def churn():
         callee = ("even", "odd")[number % 2]
         source = f"def made_{number:06}():\n    {callee}()"
         scope = {"even": even, "odd": odd}
-        exec(compile(source, f"<made {number:06}>", "exec"), scope)
+        exec(compile(source, f"<made {number:06}>", "exec"), scope)  # noqa: S102
         scope.popitem()[1]()
 
 
