@@ -38,13 +38,13 @@ pub fn run(options: Options) -> Result<()> {
     let _stats = RunTimeStats::enable()?;
     println!(
         "{}. {} after a warm-up of {}.\n\n\
-         | load | busy CPUs | samples a second | CPU, ms a second | of which BPF | share of the busy time, % \
+         | load | busy CPUs | CPU, ms a second | of which BPF | share of the busy time, % \
          | CPU of the warm-up, ms | memory, MiB | at its peak | whole, % | frames named, % |\n\
          |---|{}",
         machine()?,
         options.duration,
         options.warm_up,
-        "--:|".repeat(10)
+        "--:|".repeat(9)
     );
     for &load in &options.loads {
         let row = measure(&options, load, ours).with_context(|| load.to_string())?;
@@ -88,7 +88,6 @@ fn measure(options: &Options, load: Load, ours: &Path) -> Result<String> {
     };
     Ok([
         format!("{:.1}", busy / seconds),
-        format!("{:.0}", quality.samples as f64 / end.elapsed.as_secs_f64()),
         format!("{:.2}", cost * 1e3 / seconds),
         format!("{:.2}", millis(bpf) / seconds),
         percent(Some(cost / busy), 3),
